@@ -1,0 +1,1 @@
+"""The `subframes` command, one module per subcommand."""

@@ -1,0 +1,1 @@
+"""Example configs, which `subframes init` copies."""

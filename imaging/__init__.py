@@ -1,0 +1,1 @@
+"""Camera model, masks, Bayer, solvers, scores and file formats. No processes or sockets."""

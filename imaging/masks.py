@@ -1,0 +1,89 @@
+"""Making, scaling and describing coding masks. A mask is `(T, H, W)` and time first."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Literal
+
+import numpy as np
+
+from subframes.errors import InputError
+
+MaskKind = Literal["independent", "shifted", "tiled"]
+
+MAX_SUBFRAMES = 64
+MAX_MASK_VALUES = 2**30  # A 4K sensor at T = 64 has half as many.
+
+
+def check_mask_shape(shape: tuple[int, ...]) -> None:
+    subframes, height, width = shape[-3:]
+    if not 2 <= subframes <= MAX_SUBFRAMES:
+        raise InputError(
+            f"a mask has 2 to {MAX_SUBFRAMES} subframes, but shape {shape} gives {subframes}; "
+            "arrays are time first (T, H, W), and only MATLAB files are time last"
+        )
+    if min(height, width) < 2 or subframes * height * width > MAX_MASK_VALUES:
+        raise InputError(f"a mask is at least 2x2 and has at most 2^30 values, but its shape is {shape}")
+
+
+def make_mask(
+    shape: tuple[int, int, int],
+    kind: MaskKind = "independent",
+    *,
+    open_fraction: float = 0.5,
+    tile: int = 8,
+    seed: int | np.random.Generator = 0,
+) -> np.ndarray:
+    """A random binary `(T, H, W)` mask as uint8.
+
+    `independent` draws every value, `shifted` moves one pattern down a row per subframe, as a
+    translated coded aperture does, and `tiled` repeats a `tile` x `tile` block.
+    """
+    check_mask_shape(shape)
+    if not 0 < open_fraction < 1:
+        raise InputError(f"the open fraction must lie between 0 and 1, not {open_fraction}")
+    subframes, height, width = shape
+    rng = np.random.default_rng(seed)
+    if kind == "independent":
+        mask = rng.random(shape, dtype=np.float32) < open_fraction
+    elif kind == "shifted":
+        pattern = rng.random((height + subframes - 1, width), dtype=np.float32) < open_fraction
+        mask = np.stack([pattern[start : start + height] for start in reversed(range(subframes))])
+    elif kind == "tiled":
+        # Each pixel opens equally often: a blind pixel would repeat as a grid over the whole frame.
+        openings = np.arange(subframes) < np.clip(round(open_fraction * subframes), 1, subframes - 1)
+        block = rng.permuted(np.broadcast_to(openings[:, None, None], (subframes, tile, tile)), axis=0)
+        mask = block[:, np.arange(height)[:, None] % tile, np.arange(width) % tile]
+    else:
+        raise InputError(f"unknown mask kind {kind!r}; use independent, shifted or tiled")
+    return np.ascontiguousarray(mask, dtype=np.uint8)
+
+
+def normalise_mask(mask: np.ndarray) -> np.ndarray:
+    """Transmission as float32: a mask within [0, 1] as it is, any other over its 99th percentile."""
+    mask = np.asarray(mask)
+    if mask.ndim not in (3, 4):
+        raise InputError(
+            f"a mask is (T, H, W), or (2, T, H, W) for two buckets, but its shape is {mask.shape}"
+        )
+    check_mask_shape(mask.shape)
+    if mask.dtype.kind not in "buif":
+        raise InputError(f"a mask holds real numbers, not {mask.dtype}")
+    mask = np.array(mask, dtype=np.float32, order="C")
+    lowest, highest = float(mask.min()), float(mask.max())
+    if not np.isfinite([lowest, highest]).all():
+        raise InputError("the mask holds NaN or infinite values")
+    if highest <= 0:
+        raise InputError("the mask never opens: it has no value above 0")
+    if lowest < 0 or highest > 1:
+        level = np.percentile(mask, 99)
+        mask /= np.float32(level if level > 0 else highest)
+    return mask
+
+
+def mask_digest(mask: np.ndarray) -> str:
+    """Names a normalised mask by its content, whatever file or type it came from."""
+    values = np.ascontiguousarray(mask, dtype="<f4")
+    digest = hashlib.sha256(repr(values.shape[-3:]).encode())
+    digest.update(values.data)
+    return digest.hexdigest()

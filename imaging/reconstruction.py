@@ -1,0 +1,116 @@
+"""From a camera's measurements to its subframes. The graph and the command line both run this."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from subframes.cores import available_cores
+from subframes.errors import InputError
+from subframes.imaging.bayer import split_planes
+from subframes.imaging.camera import Camera
+from subframes.imaging.solvers.methods import build_solver
+from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.white_level import WhiteLevel
+
+_NEVER_SATURATED = 1e4
+
+
+class Reconstructor:
+    """Prepares a method for one camera, then turns measurements into subframes. Use it from one thread.
+
+    The keywords are those of `SolverSettings`. Subframes are float32 and linear, in the measurement's own
+    units above black.
+    """
+
+    def __init__(self, camera: Camera, **settings: Any) -> None:
+        self.camera = camera
+        self.settings = SolverSettings(**settings)
+        mask = solver_mask(camera)
+        self._planes_shape = (len(mask), camera.buckets, *mask.shape[-2:])
+        self._white_level = WhiteLevel(mask)
+        self._solver = build_solver(mask, self.settings, self.settings.threads or available_cores())
+
+    @property
+    def description(self) -> str:
+        """What made the latest subframes: the method, and for a network its model and provider."""
+        return self._solver.description
+
+    def __call__(self, measurement: np.ndarray, sequence: int = 0) -> np.ndarray:
+        """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera.
+
+        `sequence` is the measurement's number, which matters only with `order: alternate`.
+        """
+        return self._frames_of(self._solve_whole(measurement, sequence, posterior=False)[0])
+
+    def with_posterior(self, measurement: np.ndarray, sequence: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The subframes, and the posterior standard deviation of each of their values."""
+        planes, deviation = self._solve_whole(measurement, sequence, posterior=True)
+        return self._frames_of(planes), self._frames_of(deviation, is_deviation=True)
+
+    def solve_into(
+        self, counts: np.ndarray, sequence: int, out: np.ndarray, deviation: np.ndarray | None = None
+    ) -> None:
+        """The step that the graph runs: no Bayer split before it and no demosaic after it.
+
+        For a Bayer camera `counts` is `(4, H/2, W/2)`, and `out` is `(T, 4, H/2, W/2)`.
+        """
+        if deviation is not None and not self._solver.has_posterior:
+            raise InputError(f"method {self.settings.method} gives no posterior; use bayes or bayes-wavelet")
+        light = self.camera.light_of(counts.reshape(self._planes_shape))
+        white = self._white_level(light)
+        if not np.isfinite(white).all():
+            raise InputError(f"measurement {sequence} holds NaN or infinite values")
+        divisor = np.where(white > 0, white, 1)[:, None]
+        ceiling = np.minimum(self.camera.saturation(counts.dtype) / divisor, _NEVER_SATURATED)
+        scaled = np.ascontiguousarray(light / divisor[..., None, None])
+        estimate = self._solver.solve(scaled, ceiling, posterior=deviation is not None)
+        for source, target in zip(estimate, (out, deviation), strict=True):
+            if source is not None and target is not None:
+                # A video run backwards is still a video, so one mask serves both directions.
+                target = target[::-1] if self.camera.is_reversed(sequence) else target
+                by_plane = target.swapaxes(0, 1) if self.camera.bayer else target[None]
+                np.multiply(source, white[:, None, None, None], out=by_plane)
+
+    def warm_up(self) -> None:
+        """Does the one-off work of a first measurement, so that the first real one is not late."""
+        grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
+        self._solve_whole(grey, 0, posterior=False)
+
+    def _solve_whole(self, measurement: np.ndarray, sequence: int, posterior: bool) -> list[np.ndarray]:
+        camera, measurement = self.camera, np.asarray(measurement)
+        camera.check_measurement_shape(measurement.shape)
+        counts = split_planes(measurement, camera.bayer) if camera.bayer else measurement
+        shape = (
+            (camera.subframes, 4, *counts.shape[-2:]) if camera.bayer else (camera.subframes, *camera.size)
+        )
+        results = [np.empty(shape, np.float32) for _ in range(1 + posterior)]
+        self.solve_into(counts, sequence, *results)
+        return results
+
+    def _frames_of(self, planes: np.ndarray, is_deviation: bool = False) -> np.ndarray:
+        if not self.camera.bayer:
+            return planes
+        from subframes.imaging.demosaic import demosaic, spread_over_cells  # Monochrome needs no numba.
+
+        return (spread_over_cells if is_deviation else demosaic)(planes, self.camera.bayer, self.camera.size)
+
+
+def reconstruct(measurements: np.ndarray, camera: Camera, **settings: Any) -> np.ndarray:
+    """One measurement, or N along a first axis, to `(N*T, H, W)` or `(N*T, H, W, 3)`."""
+    measurements = np.asarray(measurements)
+    if measurements.ndim <= len(camera.measurement_shape):
+        measurements = measurements[None]
+    camera.check_measurement_shape(measurements.shape[1:])
+    reconstructor = Reconstructor(camera, **settings)
+    frames = np.empty((len(measurements), camera.subframes, *camera.frame_shape), np.float32)
+    for sequence, measurement in enumerate(measurements):
+        frames[sequence] = reconstructor(measurement, sequence)
+    return frames.reshape(-1, *camera.frame_shape)
+
+
+def solver_mask(camera: Camera) -> np.ndarray:
+    """The mask as solvers take it: `(planes, buckets, T, H, W)`."""
+    mask = camera.mask.reshape(camera.buckets, camera.subframes, *camera.size)
+    return split_planes(mask, camera.bayer) if camera.bayer else mask[None]

@@ -1,0 +1,50 @@
+"""PSNR and SSIM, frame by frame, as the field reports them."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from subframes.errors import InputError
+
+_WINDOW_RADIUS = 5
+
+
+def psnr(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray:
+    """Each frame's PSNR in dB, for `(N, H, W)` or `(N, H, W, 3)`. Infinite where they are equal."""
+    _check_shapes(frames, truth)
+    errors = [
+        np.mean(np.square(np.subtract(a, b, dtype=np.float64))) for a, b in zip(frames, truth, strict=True)
+    ]
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(peak**2 / np.array(errors))
+
+
+def ssim(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray:
+    """Each frame's SSIM with an 11x11 Gaussian window of sigma 1.5; for colour, the channels' mean."""
+    _check_shapes(frames, truth)
+    if min(frames.shape[1:3]) <= 2 * _WINDOW_RADIUS:
+        raise InputError("SSIM needs frames of at least 11x11")
+    pairs = zip(frames, truth, strict=True)
+    return np.array([_frame_ssim(a.astype(float) / peak, b.astype(float) / peak) for a, b in pairs])
+
+
+def _frame_ssim(a: np.ndarray, b: np.ndarray) -> float:
+    def local_mean(image: np.ndarray) -> np.ndarray:
+        inside = slice(_WINDOW_RADIUS, -_WINDOW_RADIUS)
+        return gaussian_filter(image, 1.5, radius=_WINDOW_RADIUS, axes=(0, 1))[inside, inside]
+
+    mean_a, mean_b = local_mean(a), local_mean(b)
+    product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
+    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+    structure = (2 * (local_mean(a * b) - product) + 0.03**2) / (
+        local_mean(a * a + b * b) - squares + 0.03**2
+    )
+    return float(np.mean(luminance * structure))
+
+
+def _check_shapes(frames: np.ndarray, truth: np.ndarray) -> None:
+    if frames.shape != truth.shape or frames.ndim not in (3, 4):
+        raise InputError(
+            f"cannot score frames of shape {frames.shape} against a truth of shape {truth.shape}"
+        )

@@ -1,0 +1,1 @@
+"""Methods that recover subframes from a measurement."""

@@ -1,0 +1,36 @@
+"""What every method implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+
+class Estimate(NamedTuple):
+    frames: np.ndarray
+    """`(P, T, H, W)` float32. It may be the solver's own buffer, valid until its next call."""
+    deviation: np.ndarray | None = None
+    """The posterior standard deviation of each value in `frames`, if it was asked for."""
+
+
+class Solver(ABC):
+    """Recovers subframes through one fixed mask of shape `(P, B, T, H, W)`, float32.
+
+    P counts planes (1, or 4 for Bayer) and B buckets (1 or 2). Levels, scale and mask order are dealt
+    with before a solver sees a measurement.
+    """
+
+    has_posterior: ClassVar[bool] = False
+
+    description: str
+    """Says in logs and sidecars what made the frames. It starts with the method's name."""
+
+    @abstractmethod
+    def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
+        """A pure function of its arguments.
+
+        `measurement` is `(P, B, H, W)`: finite, contiguous float32, and scaled so that each plane's white
+        is about 1. A value at or above `ceiling`, `(P, B)`, is saturated and only a lower bound.
+        """

@@ -1,0 +1,28 @@
+"""The choice of method and its options, as the API, the command line and the graph all take them."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Method = Literal["auto", "net", "bayes", "bayes-wavelet", "gap-tv"]
+Provider = Literal["auto", "tensorrt", "cuda", "cpu"]
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class SolverSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    method: Method = "auto"
+    model: str = "fast"
+    """The name of a shipped model, or the path of an ONNX artifact."""
+    provider: Provider = "auto"
+    precision: Precision | Literal["auto"] = "auto"
+    """Which artifact of a shipped model to run."""
+    steps: int | None = Field(None, ge=1, le=10_000)
+    """Iterations of a training-free method; its own default if left out."""
+    priors: Literal["default", "paper"] = "default"
+    """For `bayes-wavelet`: `paper` takes the paper's own tree and hyperpriors."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """All available cores if left out."""

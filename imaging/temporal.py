@@ -1,0 +1,22 @@
+"""Lets a network with a fixed number of frames ("knots") serve a camera with any T.
+
+The subframes are modelled as `basis @ knots`, so the knots see the mask `basis.T @ mask`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def knot_basis(subframes: int, knots: int) -> np.ndarray:
+    """`(T, K)` weights. With T <= K the first T knots are the subframes; otherwise they are interpolated."""
+    if subframes <= knots:
+        return np.eye(subframes, knots, dtype=np.float32)
+    position = np.linspace(0, knots - 1, subframes)
+    return np.maximum(0, 1 - np.abs(position[:, None] - np.arange(knots))).astype(np.float32)
+
+
+def knot_mask(mask: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, float]:
+    """The mask that the knots see, scaled back to about [0, 1], and that scale for the measurement."""
+    gain = 1 / float(basis.sum(axis=0).max())
+    return np.tensordot(gain * basis.T, mask, axes=1), gain

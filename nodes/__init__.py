@@ -1,0 +1,1 @@
+"""The built-in nodes: imaging behind the pipeline's `Node`."""

@@ -1,0 +1,1 @@
+"""Graph, links, supervisor and workers. Knows nothing about cameras."""
