@@ -1,0 +1,50 @@
+"""Reads ordinary video."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+
+from subframes.errors import InputError
+
+
+def count_video_frames(path: Path) -> int:
+    """Counts packets, since many containers do not state their length."""
+    with _opened(path) as container:
+        return sum(1 for packet in container.demux(video=0) if packet.size and not packet.is_discard)
+
+
+def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
+    """uint8 frames, `(H, W, 3)` or `(H, W)`, upright. A `size` is filled by scaling and cropping the middle."""
+    with _opened(path) as container:
+        for frame in container.decode(video=0):
+            turns = round(frame.rotation / 90)  # Phones store portrait video on its side.
+            height, width = (size[::-1] if turns % 2 else size) if size else (frame.height, frame.width)
+            zoom = max(height / frame.height, width / frame.width)
+            scaled_height, scaled_width = round(frame.height * zoom), round(frame.width * zoom)
+            image = frame.to_ndarray(
+                height=scaled_height,
+                width=scaled_width,
+                format="rgb24" if colour else "gray",
+                interpolation="AREA" if zoom < 1 else "BICUBIC",
+            )
+            top, left = (scaled_height - height) // 2, (scaled_width - width) // 2
+            yield np.rot90(image[top : top + height, left : left + width], turns)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[av.container.InputContainer]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        # An absolute path, or FFmpeg would take a name such as `take:2.mp4` for a URL.
+        with av.open(path.absolute()) as container:
+            if not container.streams.video:
+                raise InputError(f"{path}: holds no video")
+            yield container
+    except av.FFmpegError as error:
+        raise InputError(f"{path}: cannot be read as video ({error.strerror})") from error
