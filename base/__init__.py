@@ -1,0 +1,46 @@
+"""Turn a coded-exposure camera into a continuous high-speed camera.
+
+>>> camera = subframes.Camera(subframes.make_mask((8, 256, 256)))
+>>> frames = subframes.reconstruct(measurements, camera)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subframes.errors import InputError, RunError
+    from subframes.imaging.camera import Camera
+    from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
+    from subframes.imaging.files.camera_file import load_camera
+    from subframes.imaging.masks import make_mask
+    from subframes.imaging.reconstruction import Reconstructor, reconstruct
+    from subframes.imaging.scores import psnr, ssim
+    from subframes.imaging.simulation import simulate
+    from subframes.pipeline.node import Node, Params, Source
+
+# Loaded on first use, so that the command line and each node's process start quickly.
+_HOMES = {
+    "Camera": "imaging.camera",
+    "InputError": "errors",
+    "Node": "pipeline.node",
+    "Params": "pipeline.node",
+    "Reconstructor": "imaging.reconstruction",
+    "RunError": "errors",
+    "Source": "pipeline.node",
+    "load_camera": "imaging.files.camera_file",
+    "make_mask": "imaging.masks",
+    "open_frames": "imaging.files.arrays",
+    "open_measurements": "imaging.files.arrays",
+    "psnr": "imaging.scores",
+    "read_mask": "imaging.files.arrays",
+    "reconstruct": "imaging.reconstruction",
+    "simulate": "imaging.simulation",
+    "ssim": "imaging.scores",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'subframes' has no attribute {name!r}")
+    return getattr(import_module(f"subframes.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from subframes.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The ways in which `subframes` fails on purpose."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A bad config, option or file. The message names the cause and the cure; the exit status is 2."""
+
+
+class RunError(RuntimeError):
+    """A failure while running. The exit status is 1."""
+
+
+class SettingError(InputError):
+    """An `InputError` that one key is to blame for, so that the message can give its place in the file."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingError:
+        raise
+    except InputError as error:
+        raise SettingError(key, str(error)) from error
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(str(word).lower(), by_lower_case, n=1):
+        return f"did you mean `{by_lower_case[close[0]]}`?"
+    return f"choose from: {', '.join(by_lower_case.values())}" if by_lower_case else "there are none"

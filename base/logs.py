@@ -1,0 +1,39 @@
+"""Logs go to standard error: readable on a terminal, one JSON object a line otherwise."""
+
+from __future__ import annotations
+
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+
+class _StandardError:
+    """Looks the stream up for each line, because a progress bar replaces it while it shows."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
+def _renderers() -> list[Processor]:
+    if sys.stderr.isatty():
+        return [
+            structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
+            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False),
+        ]
+    return [
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+        structlog.processors.JSONRenderer(default=str),
+    ]
+
+
+# A logger of our own, so that a program that imports subframes keeps its structlog configuration.
+log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
+    structlog.WriteLogger(_StandardError()),  # type: ignore[arg-type]
+    processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *_renderers()],
+    wrapper_class=structlog.make_filtering_bound_logger("info"),
+)
