@@ -1,0 +1,53 @@
+"""Checkpoints: a network's settings and weights, and optionally what training needs to resume."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from subframes.errors import InputError
+from subframes.export.network.settings import NetworkSettings
+from subframes.export.network.unrolled import UnrolledNetwork
+from subframes.imaging.files.output import whole_file
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    network: UnrolledNetwork
+    training: dict[str, Any] | None = None
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    content = {
+        "subframes_checkpoint": FORMAT_VERSION,
+        "settings": checkpoint.network.settings.model_dump(),
+        "weights": checkpoint.network.state_dict(),
+        "training": checkpoint.training,
+    }
+    with whole_file(path) as partial:
+        torch.save(content, partial)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """Reads tensors and plain values only, so a file from anyone is safe to open."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise InputError(f"{path}: is damaged, or holds more than tensors and plain values") from error
+    if not isinstance(content, dict) or "subframes_checkpoint" not in content:
+        raise InputError(f"{path}: is not a checkpoint written by `subframes train`")
+    if content["subframes_checkpoint"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has checkpoint format {content['subframes_checkpoint']}; upgrade subframes"
+        )
+    network = UnrolledNetwork(NetworkSettings(**content["settings"]))
+    network.load_state_dict(content["weights"])
+    return Checkpoint(network, content["training"])

@@ -1,0 +1,1 @@
+"""The Anderson-accelerated unrolled network."""

@@ -1,0 +1,97 @@
+"""The camera model and the data steps, on frames in the cell layout."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from subframes.export.network.layout import channels_last, fold_cells
+
+# Keeps the projection from amplifying noise where the mask hardly opens.
+_PROJECTION_DAMPING = 0.02
+
+
+class Sensing:
+    """Phi and y for one batch."""
+
+    def __init__(
+        self, measurement: Tensor, mask: Tensor, ceiling: Tensor, cell: int, summing: Tensor
+    ) -> None:
+        self.measurement = fold_cells(measurement.unsqueeze(-1), cell)
+        self.mask = fold_cells(channels_last(mask), cell)
+        self._summing = summing
+        # A saturated pixel gives only a lower bound, so it may not pull the frames down.
+        self._least_residual = (self.measurement < ceiling.reshape(-1, 1, 1, 1)).to(mask.dtype) * -1e4
+        self.inverse_energy = 1 / (self.forward(self.mask) + _PROJECTION_DAMPING)
+
+    def sum_over_time(self, frames: Tensor) -> Tensor:
+        # As matrix products, this and its transpose run several times faster than ReduceSum and Expand.
+        return frames @ self._summing
+
+    def repeat_over_time(self, image: Tensor) -> Tensor:
+        return image @ self._summing.T
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.sum_over_time(self.mask * frames)
+
+    def adjoint(self, image: Tensor) -> Tensor:
+        return self.mask * self.repeat_over_time(image)
+
+    def residual(self, frames: Tensor) -> Tensor:
+        return torch.maximum(self.measurement - self.forward(frames), self._least_residual)
+
+
+class GradientStep(nn.Module):
+    """Lines 5 and 6 of the paper's Algorithm 1."""
+
+    def __init__(self, subframes: int, cell: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.full((subframes,), 1 / subframes))
+        self.beta = nn.Parameter(torch.tensor(0.5))
+        self._pixels = cell * cell
+
+    @staticmethod
+    def start(sensing: Sensing) -> tuple[Tensor, Tensor]:
+        frames = sensing.adjoint(sensing.measurement)
+        return frames, torch.zeros_like(frames)
+
+    def forward(
+        self, sensing: Sensing, frames: Tensor, denoised: Tensor, links: list[Tensor], trust: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        extrapolated = _minus(frames, links)
+        residual = sensing.residual(extrapolated)
+        correction = self.alpha.repeat(self._pixels) * sensing.adjoint(_weighted(residual, trust))
+        return (1 - self.beta) * extrapolated + correction + self.beta * denoised, correction
+
+
+class ProjectionStep(nn.Module):
+    """Projects onto the frames that explain the measurement, pixel by pixel, as Phi Phi^T is diagonal."""
+
+    @staticmethod
+    def start(sensing: Sensing) -> tuple[Tensor, Tensor]:
+        """A still scene. Each pixel borrows a little from its cell, which fills those that never open."""
+        openness, measurement = sensing.sum_over_time(sensing.mask), sensing.measurement
+        pixels = measurement.shape[-1]
+        sharing = torch.eye(pixels, dtype=measurement.dtype, device=measurement.device) + 0.5 / pixels
+        still = sensing.repeat_over_time((measurement @ sharing) / (openness @ sharing + 1e-3))
+        return _project(sensing, still, None)
+
+    def forward(
+        self, sensing: Sensing, frames: Tensor, denoised: Tensor, links: list[Tensor], trust: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        return _project(sensing, _minus(denoised, links), trust)
+
+
+def _project(sensing: Sensing, frames: Tensor, trust: Tensor | None) -> tuple[Tensor, Tensor]:
+    correction = sensing.adjoint(_weighted(sensing.residual(frames) * sensing.inverse_energy, trust))
+    return frames + correction, correction
+
+
+def _minus(frames: Tensor, links: list[Tensor]) -> Tensor:
+    for link in links:
+        frames = frames - link
+    return frames
+
+
+def _weighted(residual: Tensor, trust: Tensor | None) -> Tensor:
+    return residual if trust is None else residual * trust

@@ -1,0 +1,53 @@
+"""The unrolled network: each stage denoises, extrapolates along its last m steps, and steps to the data."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from subframes.export.network.denoisers import Features, PaperDenoiser, UNetDenoiser
+from subframes.export.network.layout import channels_first, unfold_cells
+from subframes.export.network.sensing import GradientStep, ProjectionStep, Sensing
+from subframes.export.network.settings import NetworkSettings
+
+
+class UnrolledNetwork(nn.Module):
+    """Measurement `(N, H, W)`, mask `(N, T, H, W)` and saturation level `(N,)` to frames `(N, T, H, W)`.
+
+    The scene's white is about 1, and H and W are multiples of `size_multiple`.
+    """
+
+    summing: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        denoiser = PaperDenoiser if settings.denoiser == "paper" else UNetDenoiser
+        self.cell, self.size_multiple = denoiser.cell, denoiser.size_multiple
+        self.denoisers = nn.ModuleList(denoiser(settings, stage) for stage in range(settings.stages))
+        self.steps = nn.ModuleList(
+            GradientStep(settings.subframes, self.cell)
+            if settings.data_step == "gradient"
+            else ProjectionStep()
+            for _ in range(settings.stages)
+        )
+        self.anderson = nn.Parameter(torch.zeros(settings.stages, settings.history))
+        summing = torch.eye(self.cell**2).repeat_interleave(settings.subframes, dim=0)
+        self.register_buffer("summing", summing, persistent=False)
+        self.bfloat16_denoisers = False
+        """Set while training. The data steps stay in float32 regardless."""
+
+    def forward(self, measurement: Tensor, mask: Tensor, ceiling: Tensor) -> Tensor:
+        sensing = Sensing(measurement, mask, ceiling, self.cell, self.summing)
+        start = GradientStep.start if self.settings.data_step == "gradient" else ProjectionStep.start
+        frames, correction = start(sensing)
+        features: Features = ()
+        directions: list[Tensor] = []  # Newest first.
+        for stage, (denoiser, step) in enumerate(zip(self.denoisers, self.steps, strict=True)):
+            with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.bfloat16_denoisers):
+                change, trust, features = denoiser(frames, correction, sensing.mask, features)
+            links = [self.anderson[stage, age] * direction for age, direction in enumerate(directions)]
+            stepped, correction = step(sensing, frames, frames + change.to(frames.dtype), links, trust)
+            directions = [stepped - frames, *directions][: self.settings.history]
+            frames = stepped
+        return channels_first(unfold_cells(frames, self.cell))

@@ -1,0 +1,113 @@
+"""Lowers a float model's denoisers to fp16 or int8. The data steps and the frames stay in float32."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from subframes.imaging.solvers.net.providers import onnx_runtime
+
+Feed = dict[str, np.ndarray]
+
+_RANGE_CANDIDATES = np.geomspace(0.1, 1, 24)
+_SAMPLES_PER_CROP = 4096
+
+
+def _denoiser_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those that handle features, as opposed to sizes or the final trust."""
+    features: set[str] = set()
+    chosen = []
+    for node in model.graph.node:
+        takes_features = node.op_type in ("Add", "Relu", "Reshape", "Transpose") and node.input[0] in features
+        is_trust = "to_trust" in node.name or (node.op_type == "Add" and node.input[1] not in features)
+        if node.op_type == "Conv" or (takes_features and node.name.startswith("/denoisers") and not is_trust):
+            chosen.append(node)
+            features.update(node.output)
+    return chosen
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    onnx_runtime()
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    lowered = {node.name for node in _denoiser_nodes(model)}
+    kept = [node.name for node in model.graph.node if node.name not in lowered]
+    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
+    # The converter wraps every kept node in casts, which would round the frames again and again.
+    converted.remove_cascaded_cast_nodes()
+    converted.remove_useless_cast_nodes()
+    converted.topological_sort()
+    return converted.model
+
+
+def to_int8(model: onnx.ModelProto, feeds: Sequence[Feed]) -> onnx.ModelProto:
+    onnx_runtime()
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        remaining = iter(feeds[:1])  # The quantiser insists on calibrating, though all ranges are given.
+
+        def get_next(self) -> Feed | None:
+            return next(self.remaining, None)
+
+    nodes = _denoiser_nodes(model)
+    ranges = _best_ranges(model, nodes, feeds)
+    overrides = {name: [{"rmin": low, "rmax": high}] for name, (low, high) in ranges.items()}
+    logging.disable(logging.WARNING)  # It advises a preprocessing step that this graph does not need.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantization.quantize_static(
+                model,
+                Path(folder) / "int8.onnx",
+                Reader(),
+                per_channel=True,
+                reduce_range=True,  # 7-bit weights: 8-bit products saturate on x86 without VNNI.
+                activation_type=quantization.QuantType.QUInt8,
+                nodes_to_quantize=[node.name for node in nodes],
+                extra_options={"TensorQuantOverrides": overrides},
+            )
+            return onnx.load(Path(folder) / "int8.onnx")
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _best_ranges(
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[Feed]
+) -> dict[str, tuple[np.float32, np.float32]]:
+    """For each tensor, the range that quantises it with the least error. Its extremes are rare outliers."""
+    rectified = {node.input[0] for node in nodes if node.op_type == "Relu"}
+    made = [node.output[0] for node in nodes if node.op_type in ("Conv", "Add", "Relu")]
+    produced = {node.output[0] for node in nodes}
+    names = list(dict.fromkeys([*(n.input[0] for n in nodes if n.input[0] not in produced), *made]))
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = onnx_runtime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    rng = np.random.default_rng(0)
+    samples: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for feed in feeds:
+        for name, values in zip(names, session.run(names, feed), strict=True):
+            samples[name].append(values.ravel()[rng.integers(values.size, size=_SAMPLES_PER_CROP)])
+    return {
+        name: _best_range(
+            np.maximum(np.concatenate(parts), 0) if name in rectified else np.concatenate(parts)
+        )
+        for name, parts in samples.items()
+    }
+
+
+def _best_range(values: np.ndarray) -> tuple[np.float32, np.float32]:
+    lowest, highest = min(values.min(), 0), max(values.max(), 1e-6)
+
+    def error(share: float) -> float:
+        clipped = values - values.clip(share * lowest, share * highest)
+        return float(np.mean(clipped**2) + (share * (highest - lowest) / 255) ** 2 / 12)
+
+    share = min(_RANGE_CANDIDATES, key=error)
+    return np.float32(share * lowest), np.float32(share * highest)

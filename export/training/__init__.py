@@ -1,0 +1,1 @@
+"""Footage, simulated cameras, the optimiser and the training loop."""

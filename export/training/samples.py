@@ -1,0 +1,118 @@
+"""Films training scenes with simulated cameras of many kinds."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from subframes.export.training.footage import Footage
+from subframes.export.training.scenes import draw_scene
+from subframes.imaging.masks import MaskKind, make_mask
+from subframes.imaging.temporal import knot_basis, knot_mask
+
+NEVER_SATURATES = 1e4
+_MASK_KINDS: tuple[MaskKind, ...] = ("independent",) * 5 + ("shifted",) * 4 + ("tiled",)
+
+
+class Sample(NamedTuple):
+    """One example, or with a leading axis on each field a batch."""
+
+    measurement: np.ndarray
+    mask: np.ndarray
+    ceiling: np.ndarray
+    """The level at which the measurement saturates."""
+    truth: np.ndarray
+    weight: np.ndarray
+    """Each frame's share of the loss; none for frames that a short exposure leaves unused."""
+
+
+def draw_batch(
+    footage: Footage, rng: np.random.Generator, count: int, knots: int, size: int, variety: float
+) -> Sample:
+    """`variety` is the share filmed by an arbitrary camera, not a clean binary one with T = `knots`."""
+    samples = [_draw_sample(footage, rng, knots, size, rng.random() < variety) for _ in range(count)]
+    return Sample(*(np.stack(field).astype(np.float32) for field in zip(*samples, strict=True)))
+
+
+def _draw_sample(
+    footage: Footage, rng: np.random.Generator, knots: int, size: int, arbitrary: bool
+) -> Sample:
+    def sometimes(chance: float) -> bool:
+        return arbitrary and rng.random() < chance
+
+    subframes = round(knots * 2 ** rng.triangular(-2, 1, 2.2)) if sometimes(0.6) else knots
+    subframes = int(np.clip(subframes, 2, 64))
+    scene = draw_scene(footage, rng, subframes, size)
+    open_fraction = rng.uniform(0.22, 0.78) if sometimes(0.4) else 0.5
+    kind = _MASK_KINDS[rng.integers(len(_MASK_KINDS))]
+    tile = int(rng.choice([4, 8, 16]))
+    mask = make_mask(scene.shape, kind, open_fraction=open_fraction, tile=tile, seed=rng).astype(np.float32)
+    true_mask = mask
+    if sometimes(0.4):
+        mask = true_mask = _optical_mask(rng, subframes, size)
+        if rng.random() < 0.6:
+            true_mask = _miscalibrated(mask, rng)
+    if rng.random() < 0.5:
+        mask, true_mask = mask.swapaxes(1, 2), true_mask.swapaxes(1, 2)
+
+    measurement = np.einsum("thw,thw->hw", true_mask, scene)
+    if sometimes(0.6):
+        full_scale = float(mask.mean()) * subframes
+        sigma, shot_share = full_scale * np.exp(rng.uniform(np.log(0.001), np.log(0.04))), rng.random()
+        spread = sigma * np.sqrt(1 - shot_share + 2 * shot_share * np.abs(measurement) / full_scale)
+        measurement = measurement + spread * rng.standard_normal(measurement.shape, dtype=np.float32)
+    ceiling = NEVER_SATURATES
+    if sometimes(0.12):
+        ceiling = max(float(np.quantile(measurement, rng.uniform(0.75, 0.99))), 0.05)
+        measurement = np.minimum(measurement, ceiling)
+
+    basis, to_knots = _basis_and_inverse(subframes, knots)
+    mask, gain = knot_mask(mask, basis)
+    weight = basis.sum(axis=0) / subframes
+    return Sample(
+        gain * measurement,
+        mask,
+        np.array(0.9999 * gain * ceiling),
+        np.tensordot(to_knots, scene, axes=1),
+        weight,
+    )
+
+
+@cache
+def _basis_and_inverse(subframes: int, knots: int) -> tuple[np.ndarray, np.ndarray]:
+    basis = knot_basis(subframes, knots)
+    return basis, np.linalg.pinv(basis)
+
+
+def _optical_mask(rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+    """A mask seen through a lens: coarser than the pixels, blurred, leaky, at times with a dark border."""
+    pitch, reach = rng.uniform(1, 2.6), size + 2 * subframes
+    cells = (np.arange(reach) / pitch + rng.random()).astype(int)
+    is_shifted = rng.random() < 0.65
+    patterns = rng.random((1 if is_shifted else subframes, cells[-1] + 1, cells[-1] + 1)) < 0.5
+    if is_shifted:
+        blurred = gaussian_filter(
+            patterns[0][cells[:, None], cells].astype(np.float32), rng.uniform(0.3, 0.9)
+        )
+        starts = np.rint(np.arange(subframes) * rng.uniform(0.8, 2)).astype(int)[:: rng.choice([-1, 1])]
+        mask = np.stack([blurred[start : start + size, :size] for start in starts])
+    else:
+        blur = rng.uniform(0.3, 0.9)
+        sharp = patterns[:, cells[:size, None], cells[:size]].astype(np.float32)
+        mask = gaussian_filter(sharp, (0, blur, blur))
+    leak = rng.uniform(0, 0.2)
+    mask = (leak + (1 - leak) * mask) * rng.uniform(0.65, 1.05)
+    if rng.random() < 0.12:
+        rows = rng.integers(1, 12)
+        mask[:, slice(rows) if rng.random() < 0.5 else slice(-rows, None)] *= rng.uniform(0, 0.2)
+    return mask
+
+
+def _miscalibrated(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """What the sensor really saw: the calibrated mask a little displaced, and not quite as measured."""
+    for axis in (1, 2):
+        mask = mask + rng.normal(0, 0.08) * np.gradient(mask, axis=axis)
+    return mask * (1 + rng.uniform(0, 0.04) * rng.standard_normal(mask.shape, dtype=np.float32))
