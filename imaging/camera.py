@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from subframes.errors import InputError
-from subframes.imaging.bayer import BayerOrder, mosaic_of
+from subframes.imaging.bayer import BayerOrder, mosaic_of, plane_size
 from subframes.imaging.masks import normalise_mask
 from subframes.imaging.transfer import Transfer
 
@@ -25,8 +25,8 @@ class SensorSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     bayer: Annotated[BayerOrder | None, BeforeValidator(_upper_case)] = None
-    fps: float = Field(30, gt=0)
-    exposure: float | None = Field(None, gt=0)
+    fps: float = Field(default=30, gt=0)
+    exposure: float | None = Field(default=None, gt=0)
     """Seconds; the whole frame time if left out."""
     black: PerBucket = 0
     white: PerBucket | None = None
@@ -36,20 +36,6 @@ class SensorSettings(BaseModel):
     phase: Literal[0, 1] = 0
     """With `alternate`, 1 means that the first measurement saw the mask in reverse."""
     transfer: Transfer = "linear"
-
-    @model_validator(mode="after")
-    def _check_consistency(self) -> SensorSettings:
-        if self.buckets == 1 and any(isinstance(x, tuple) for x in (self.black, self.white, self.gain)):
-            raise ValueError("a pair of levels or gains needs `buckets: 2`")
-        if self.white is not None and np.any(np.less_equal(self.white, self.black)):
-            raise ValueError(f"white ({self.white}) must lie above black ({self.black})")
-        if np.any(np.less_equal(self.gain, 0)):
-            raise ValueError(f"gain must be above 0, not {self.gain}")
-        if self.exposure is not None and self.exposure * self.fps > 1.02:  # 1/30 is often typed as 0.0334.
-            raise ValueError(f"an exposure of {self.exposure} seconds does not fit into 1/{self.fps:g} s")
-        if self.phase and self.order == "forward":
-            raise ValueError("`phase: 1` needs `order: alternate`")
-        return self
 
 
 class Camera(SensorSettings):
@@ -72,11 +58,30 @@ class Camera(SensorSettings):
             mask = np.stack([mask, np.maximum(1 - mask, 0)])
         super().__init__(mask=mask, **settings)  # type: ignore[call-arg]
 
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Camera:
+        if self.buckets == 1 and any(isinstance(x, tuple) for x in (self.black, self.white, self.gain)):
+            raise ValueError("a pair of levels or gains needs `buckets: 2`")
+        if self.white is not None and np.any(np.less_equal(self.white, self.black)):
+            raise ValueError(f"white ({self.white}) must lie above black ({self.black})")
+        if np.any(np.less_equal(self.gain, 0)):
+            raise ValueError(f"gain must be above 0, not {self.gain}")
+        if self.exposure is not None and self.exposure * self.fps > 1.02:  # 1/30 is often typed as 0.0334.
+            raise ValueError(f"an exposure of {self.exposure} seconds does not fit into 1/{self.fps:g} s")
+        if self.phase and self.order == "forward":
+            raise ValueError("`phase: 1` needs `order: alternate`")
+        return self
+
     @field_validator("mask")
     @classmethod
     def _read_only(cls, mask: np.ndarray) -> np.ndarray:
         mask.flags.writeable = False  # Solvers derive tables from it once.
         return mask
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All but the mask, as JSON values."""
+        return self.model_dump(mode="json", exclude={"mask"})
 
     @property
     def subframes(self) -> int:
@@ -92,12 +97,28 @@ class Camera(SensorSettings):
         return self.size if self.buckets == 1 else (2, *self.size)
 
     @property
+    def planes_shape(self) -> tuple[int, ...]:
+        """A measurement as solvers take it: for a Bayer camera, split into four planes."""
+        return (
+            (4, *self.measurement_shape[:-2], *plane_size(*self.size))
+            if self.bayer
+            else self.measurement_shape
+        )
+
+    @property
+    def solved_shape(self) -> tuple[int, ...]:
+        """Subframes as solvers give them: for a Bayer camera, not yet demosaicked."""
+        return (self.subframes, 4, *plane_size(*self.size)) if self.bayer else (self.subframes, *self.size)
+
+    @property
     def frame_shape(self) -> tuple[int, ...]:
         return (*self.size, 3) if self.bayer else self.size
 
     @property
-    def subframe_seconds(self) -> float:
-        return (self.exposure or 1 / self.fps) / self.subframes
+    def timing(self) -> dict[str, Any]:
+        """For sidecars: subframe t of a measurement starts `t * subframe_seconds` into its exposure."""
+        seconds = (self.exposure or 1 / self.fps) / self.subframes
+        return {"subframes": self.subframes, "subframe_seconds": seconds, "camera": self.settings}
 
     def is_reversed(self, sequence: int) -> bool:
         """Whether the mask ran backwards during measurement number `sequence`."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from subframes.cores import available_cores
-from subframes.errors import InputError
+from subframes.errors import InputError, SettingError
 from subframes.imaging.bayer import split_planes
 from subframes.imaging.camera import Camera
+from subframes.imaging.display import Display
 from subframes.imaging.solvers.methods import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.white_level import WhiteLevel
@@ -37,27 +38,37 @@ class Reconstructor:
         """What made the latest subframes: the method, and for a network its model and provider."""
         return self._solver.description
 
-    def __call__(self, measurement: np.ndarray, sequence: int = 0) -> np.ndarray:
-        """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera.
+    def __call__(
+        self, measurement: np.ndarray, sequence: int = 0, display: Display | None = None
+    ) -> np.ndarray:
+        """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera; with a display, as uint8.
 
         `sequence` is the measurement's number, which matters only with `order: alternate`.
         """
-        return self._frames_of(self._solve_whole(measurement, sequence, posterior=False)[0])
+        return self._frames_of(self._solve_whole(measurement, sequence, posterior=False)[0], display)
 
-    def with_posterior(self, measurement: np.ndarray, sequence: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The subframes, and the posterior standard deviation of each of their values."""
-        planes, deviation = self._solve_whole(measurement, sequence, posterior=True)
-        return self._frames_of(planes), self._frames_of(deviation, is_deviation=True)
+    def with_posterior(
+        self, measurement: np.ndarray, sequence: int = 0, display: Display | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The subframes, and the posterior standard deviation of each of their linear values."""
+        solved, deviation = self._solve_whole(measurement, sequence, posterior=True)
+        return self._frames_of(solved, display), self._frames_of(deviation, None, is_deviation=True)
 
     def solve_into(
-        self, counts: np.ndarray, sequence: int, out: np.ndarray, deviation: np.ndarray | None = None
+        self,
+        counts: np.ndarray,
+        sequence: int,
+        out: np.ndarray,
+        deviation: np.ndarray | None = None,
+        *,
+        cycle: int | None = None,
     ) -> None:
-        """The step that the graph runs: no Bayer split before it and no demosaic after it.
+        """The step that the graph runs: from the camera's `planes_shape` to its `solved_shape`.
 
-        For a Bayer camera `counts` is `(4, H/2, W/2)`, and `out` is `(T, 4, H/2, W/2)`.
+        `cycle` is the place in the mask's cycle, where that does not follow from `sequence`.
         """
-        if deviation is not None and not self._solver.has_posterior:
-            raise InputError(f"method {self.settings.method} gives no posterior; use bayes or bayes-wavelet")
+        if deviation is not None:
+            _check_has_posterior(self.settings)
         light = self.camera.light_of(counts.reshape(self._planes_shape))
         white = self._white_level(light)
         if not np.isfinite(white).all():
@@ -69,32 +80,35 @@ class Reconstructor:
         for source, target in zip(estimate, (out, deviation), strict=True):
             if source is not None and target is not None:
                 # A video run backwards is still a video, so one mask serves both directions.
-                target = target[::-1] if self.camera.is_reversed(sequence) else target
+                target = (
+                    target[::-1] if self.camera.is_reversed(sequence if cycle is None else cycle) else target
+                )
                 by_plane = target.swapaxes(0, 1) if self.camera.bayer else target[None]
                 np.multiply(source, white[:, None, None, None], out=by_plane)
 
-    def warm_up(self) -> None:
+    def warm_up(self, posterior: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
-        self._solve_whole(grey, 0, posterior=False)
+        self._solve_whole(grey, 0, posterior)
 
     def _solve_whole(self, measurement: np.ndarray, sequence: int, posterior: bool) -> list[np.ndarray]:
         camera, measurement = self.camera, np.asarray(measurement)
         camera.check_measurement_shape(measurement.shape)
         counts = split_planes(measurement, camera.bayer) if camera.bayer else measurement
-        shape = (
-            (camera.subframes, 4, *counts.shape[-2:]) if camera.bayer else (camera.subframes, *camera.size)
-        )
-        results = [np.empty(shape, np.float32) for _ in range(1 + posterior)]
+        results = [np.empty(camera.solved_shape, np.float32) for _ in range(1 + posterior)]
         self.solve_into(counts, sequence, *results)
         return results
 
-    def _frames_of(self, planes: np.ndarray, is_deviation: bool = False) -> np.ndarray:
-        if not self.camera.bayer:
-            return planes
-        from subframes.imaging.demosaic import demosaic, spread_over_cells  # Monochrome needs no numba.
+    def _frames_of(
+        self, solved: np.ndarray, display: Display | None, is_deviation: bool = False
+    ) -> np.ndarray:
+        if self.camera.bayer:
+            from subframes.imaging.demosaic import Demosaicker  # Monochrome needs no numba.
 
-        return (spread_over_cells if is_deviation else demosaic)(planes, self.camera.bayer, self.camera.size)
+            return Demosaicker(self.camera, display, is_deviation)(solved)
+        if display:
+            display.follow(solved)
+        return display.encode(solved) if display else solved
 
 
 def reconstruct(measurements: np.ndarray, camera: Camera, **settings: Any) -> np.ndarray:
@@ -108,6 +122,29 @@ def reconstruct(measurements: np.ndarray, camera: Camera, **settings: Any) -> np
     for sequence, measurement in enumerate(measurements):
         frames[sequence] = reconstructor(measurement, sequence)
     return frames.reshape(-1, *camera.frame_shape)
+
+
+def check_settings(camera: Camera, settings: SolverSettings, posterior: bool = False) -> None:
+    """Raises what a `Reconstructor` would, as far as that can be known without preparing the method."""
+    if posterior:
+        _check_has_posterior(settings)
+    if settings.method in ("auto", "net"):
+        from subframes.imaging.solvers.auto import may_fall_back
+        from subframes.imaging.solvers.net.providers import ProviderError
+        from subframes.imaging.solvers.net.solver import check_network
+
+        try:
+            check_network(solver_mask(camera), settings)
+        except InputError as error:
+            if not may_fall_back(error, settings):
+                raise SettingError(
+                    "provider" if isinstance(error, ProviderError) else "model", str(error)
+                ) from error
+
+
+def _check_has_posterior(settings: SolverSettings) -> None:
+    if settings.method in ("net", "gap-tv"):
+        raise SettingError("method", f"{settings.method} gives no posterior; use bayes or bayes-wavelet")
 
 
 def solver_mask(camera: Camera) -> np.ndarray:

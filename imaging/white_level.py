@@ -29,5 +29,5 @@ def _block_sums(planes: np.ndarray) -> np.ndarray:
     count, height, width = planes.shape
     if height % _BLOCK or width % _BLOCK:
         planes = np.pad(planes, ((0, 0), (0, -height % _BLOCK), (0, -width % _BLOCK)), "symmetric")
-    rows = sum(planes[:, offset::_BLOCK] for offset in range(_BLOCK))
-    return np.reshape(sum(rows[:, :, offset::_BLOCK] for offset in range(_BLOCK)), (count, -1))  # type: ignore[index]
+    rows = planes.reshape(count, -1, _BLOCK, planes.shape[2]).sum(axis=2)
+    return rows.reshape(count, -1, _BLOCK) @ np.ones(_BLOCK, np.float32)

@@ -20,9 +20,9 @@ class SolverSettings(BaseModel):
     provider: Provider = "auto"
     precision: Precision | Literal["auto"] = "auto"
     """Which artifact of a shipped model to run."""
-    steps: int | None = Field(None, ge=1, le=10_000)
+    steps: int | None = Field(default=None, ge=1, le=10_000)
     """Iterations of a training-free method; its own default if left out."""
     priors: Literal["default", "paper"] = "default"
     """For `bayes-wavelet`: `paper` takes the paper's own tree and hyperpriors."""
-    threads: int | None = Field(None, ge=1, le=1024)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     """All available cores if left out."""

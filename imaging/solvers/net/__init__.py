@@ -1,0 +1,1 @@
+"""The unrolled network, run by ONNX Runtime."""
