@@ -21,7 +21,7 @@ def plane_size(height: int, width: int) -> tuple[int, int]:
 
 
 def split_planes(mosaic: np.ndarray, order: BayerOrder, out: np.ndarray | None = None) -> np.ndarray:
-    """`(..., H, W)` to `(4, ..., H/2, W/2)`. An odd size is made even by mirroring, which keeps the colours."""
+    """`(..., H, W)` to `(4, ..., H/2, W/2)`. An odd size is mirrored out, which keeps the colours."""
     height, width = mosaic.shape[-2:]
     if height % 2 or width % 2:
         mosaic = np.pad(mosaic, [(0, 0)] * (mosaic.ndim - 2) + [(0, height % 2), (0, width % 2)], "reflect")

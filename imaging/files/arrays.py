@@ -63,6 +63,11 @@ def open_frames(path: Path) -> Stack:
     return stack
 
 
+def read_text(path: Path, variable: str) -> str:
+    with _reading(path):
+        return "".join(_read_variable(path, variable).ravel())
+
+
 def holds(path: Path, variable: str) -> bool:
     """Whether the file is one of named variables, and has this one."""
     return path.suffix.lower() in (".npz", ".mat") and variable in _variables(path)
@@ -72,6 +77,7 @@ def _open(path: Path, variable: str) -> Stack:
     suffix = path.suffix.lower()
     if suffix not in ARRAY_SUFFIXES:
         raise InputError(f"{path}: not a kind of file that can be read here; use .npy, .npz or .mat")
+    array: np.ndarray
     with _reading(path):
         if suffix == ".npy":
             array = np.lib.format.open_memmap(path, mode="r")

@@ -19,7 +19,7 @@ def count_video_frames(path: Path) -> int:
 
 
 def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
-    """uint8 frames, `(H, W, 3)` or `(H, W)`, upright. A `size` is filled by scaling and cropping the middle."""
+    """uint8 frames, `(H, W, 3)` or `(H, W)`, upright. A `size` is filled by scaling and cropping."""
     with _opened(path) as container:
         for frame in container.decode(video=0):
             turns = round(frame.rotation / 90)  # Phones store portrait video on its side.

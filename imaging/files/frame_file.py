@@ -1,0 +1,87 @@
+"""An array or video file being written, together with its sidecar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from subframes.errors import RunError
+from subframes.imaging.files.array_out import ArrayWriter
+from subframes.imaging.files.sidecar import Sidecar, sidecar_path
+
+if TYPE_CHECKING:
+    from subframes.imaging.files.video_out import VideoWriter
+    from subframes.imaging.files.video_settings import VideoSettings
+
+
+def claim_first_free(candidates: Iterable[Path]) -> Path:
+    """Creates the first of these that does not exist. Two programs never get the same one."""
+    for path in candidates:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            if not sidecar_path(path).exists():
+                path.touch(exist_ok=False)
+                return path
+    raise RunError("no file name is free")
+
+
+def claim_partial(path: Path) -> Path:
+    """Where `path` is written until it is whole. What a crash left under such a name is not touched."""
+    return claim_first_free(
+        path.with_name(f"{path.stem}.partial-{number}{path.suffix}") for number in count(1)
+    )
+
+
+class FrameFile:
+    """A `.npy` of that dtype, or with `video` settings a video of uint8 frames."""
+
+    def __init__(
+        self,
+        path: Path,
+        frame_shape: tuple[int, ...],
+        description: Mapping[str, Any],
+        dtype: str = "float32",
+        video: VideoSettings | None = None,
+        threads: int = 1,
+    ) -> None:
+        self.path = path
+        self._writer: ArrayWriter | VideoWriter
+        if video:
+            from subframes.imaging.files import video_out  # PyAV is large, and arrays do without it.
+
+            self._writer = video_out.VideoWriter(path, frame_shape, video, threads)
+        else:
+            self._writer = ArrayWriter(path, frame_shape, dtype)
+        self.sidecar = Sidecar(sidecar_path(path), frame_shape=frame_shape, **description)
+
+    @property
+    def length(self) -> int:
+        return self._writer.length
+
+    def append(self, frames: np.ndarray, sequence: int | None, notes: Mapping[str, Any]) -> None:
+        """`sequence` is None for frames that continue the last measurement."""
+        if sequence is not None:
+            self.sidecar.measurement(sequence, self.length, notes)
+        self._writer.append(frames)
+
+    def close(self) -> None:
+        with closing(self.sidecar):
+            self._writer.close()
+
+    def move_to(self, path: Path, overwrite: bool) -> None:
+        self.close()
+        if path.exists() and not overwrite:
+            raise RunError(f"{path} appeared in the meantime, so the result stays in {self.path}")
+        sidecar_path(self.path).replace(sidecar_path(path))
+        self.path = self.path.replace(path)
+
+    def remove(self) -> None:
+        with suppress(OSError):  # A full disk also fails the last flush.
+            self.close()
+        self.path.unlink(missing_ok=True)
+        sidecar_path(self.path).unlink(missing_ok=True)

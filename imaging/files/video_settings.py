@@ -1,0 +1,30 @@
+"""The choices in writing video. Apart from the writer, so that checking them does not load PyAV."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from subframes.errors import InputError
+
+Codec = Literal["h264", "ffv1"]
+CODEC_SUFFIXES: dict[Codec, tuple[str, ...]] = {"h264": (".mp4", ".mkv", ".mov"), "ffv1": (".mkv",)}
+VIDEO_SUFFIXES = CODEC_SUFFIXES["h264"]
+
+
+class VideoSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    codec: Codec = "h264"
+    fps: float = Field(default=30, ge=0.1, le=1000)
+    """The playback rate. True times are in the sidecar."""
+    crf: int = Field(default=16, ge=1, le=51)
+    """H.264's quality; lower is better and larger."""
+
+    def check_suffix(self, path: Path) -> None:
+        if path.suffix.lower() not in CODEC_SUFFIXES[self.codec]:
+            raise InputError(
+                f"{path}: {self.codec} video goes into {' or '.join(CODEC_SUFFIXES[self.codec])}"
+            )
