@@ -1,0 +1,21 @@
+"""A worker's first steps, before the slow imports: from here on it cannot outlive its supervisor."""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(supervisor_pid: int, assignment_descriptor: int, arrays_descriptor: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != supervisor_pid:  # It died before the line above.
+        sys.exit(1)
+    # These often reach the whole group at once. The supervisor alone acts on them, to drain in order.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+
+    from subframes.pipeline.worker import work
+
+    sys.exit(work(assignment_descriptor, arrays_descriptor))

@@ -1,0 +1,78 @@
+"""A worker's connection to its supervisor."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict, deque
+from typing import Any
+
+import zmq
+
+from subframes.pipeline import protocol
+
+_LINGER_MS = 5000
+
+
+class Aborted(BaseException):
+    """Another node has failed. Unwinds this one past any `except Exception`, without its `finish`."""
+
+
+class Channel:
+    """Sorts what arrives into credits and work, so that waiting for one does not lose the other."""
+
+    def __init__(self, address: str, identity: str) -> None:
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.DEALER)
+        self._socket.routing_id = identity.encode()
+        self._socket.linger = _LINGER_MS
+        self._socket.hwm = 0  # Credits bound the traffic; a limit here could only lose some.
+        self._socket.connect(address)
+        self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
+        self._work: deque[list[Any]] = deque()
+        self.told_to_end = False
+        self.seconds_waited = 0.0
+        """For credits, which is not the node's own work."""
+
+    def send(self, *event: Any) -> None:
+        self._socket.send(protocol.encode(*event))
+
+    def next_work(self) -> list[Any]:
+        while not self._work:
+            self._receive()
+        return self._work.popleft()
+
+    def has_credit(self, port: str) -> bool:
+        return bool(self._credits[port])
+
+    def take_credit(self, port: str) -> int:
+        start = time.perf_counter()
+        while not self._credits[port]:
+            self._receive()
+        self.seconds_waited += time.perf_counter() - start
+        return self._credits[port].popleft()
+
+    def put_back_credit(self, port: str, slot: int) -> None:
+        self._credits[port].appendleft(slot)
+
+    def listen(self, seconds: float = 0) -> None:
+        """Takes in what has arrived, and what does within that time. Returns early when told to end."""
+        deadline = time.monotonic() + seconds
+        while not self.told_to_end and self._socket.poll(
+            max(0, math.ceil(1e3 * (deadline - time.monotonic())))
+        ):
+            self._receive()
+
+    def close(self) -> None:
+        self._socket.close()
+        self._context.term()
+
+    def _receive(self) -> None:
+        event = protocol.decode(self._socket.recv())
+        if event[0] == protocol.ABORT:
+            raise Aborted
+        if event[0] == protocol.CREDIT:
+            self._credits[event[1]].append(event[2])
+        else:
+            self.told_to_end |= event[0] == protocol.END
+            self._work.append(event)

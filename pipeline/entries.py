@@ -1,0 +1,99 @@
+"""Reads the `nodes:` section of a config: each node's class, settings, inputs and queue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from subframes.document import Document
+from subframes.errors import InputError, suggestion
+from subframes.pipeline.graph import Policy
+from subframes.pipeline.node import Node, Params
+from subframes.pipeline.registry import import_path_of, load_node_class
+from subframes.pipeline.streams import MAIN
+
+MAX_NODES = 64
+_ENGINE_KEYS = ("type", "input", "queue")
+
+
+class QueueSettings(Params):
+    size: int | None = Field(default=None, ge=1, le=4096)
+    policy: Policy | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    type_name: str
+    import_path: str
+    node_class: type[Node]
+    settings: dict[str, Any]
+    params: BaseModel
+    inputs: dict[str, tuple[str, str]]
+    """The node and output behind each input."""
+    queue: QueueSettings
+
+
+def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, Entry]:
+    """Producers come before their consumers."""
+    section = document.content.get("nodes")
+    if not isinstance(section, dict) or not section:
+        raise document.error(
+            ("nodes",), "should map names to nodes, as in `capture: {type: capture.simulate}`"
+        )
+    if len(section) > MAX_NODES:
+        raise document.error(("nodes",), f"has {len(section)} nodes; the limit is {MAX_NODES}")
+    entries = {name: _read_entry(document, name, built_in) for name in section}
+    producers = {name: [producer for producer, _ in entry.inputs.values()] for name, entry in entries.items()}
+    try:
+        return {name: entries[name] for name in TopologicalSorter(producers).static_order()}
+    except CycleError as error:
+        cycle = error.args[1]
+        message = f"makes a cycle, {' -> '.join(cycle)}; give one of these a source's data as its input"
+        raise document.error(("nodes", cycle[0], "input"), message) from error
+
+
+def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> Entry:
+    keys, values = ("nodes", name), document.content["nodes"][name]
+    if not re.fullmatch(r"\w[\w -]{0,63}", name):
+        raise document.error(keys, "a node's name is up to 64 letters, digits, spaces, `_` and `-`")
+    if not isinstance(values, dict) or not isinstance(values.get("type"), str):
+        raise document.error(keys, "needs a `type:`, as in `{type: reconstruct, input: capture}`")
+    try:
+        import_path = import_path_of(values["type"], built_in)
+        node_class = load_node_class(import_path, document.folder)
+    except InputError as error:
+        raise document.error((*keys, "type"), str(error)) from error
+    settings = {key: value for key, value in values.items() if key not in _ENGINE_KEYS}
+    params = document.validated(node_class.Params, keys, settings, _ENGINE_KEYS)
+    for key in ("input", "queue"):
+        if not node_class.input_names and values.get(key) is not None:
+            raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
+    inputs = _read_inputs(document, name, node_class.input_names)
+    queue = document.validated(QueueSettings, (*keys, "queue"), values.get("queue") or {})
+    return Entry(values["type"], import_path, node_class, settings, params, inputs, queue)
+
+
+def _read_inputs(document: Document, name: str, input_names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    keys, nodes = ("nodes", name, "input"), document.content["nodes"]
+    given = nodes[name].get("input")
+    others = [other for other in nodes if other != name]
+    if not input_names:
+        return {}
+    if given is None:
+        raise document.error(keys, f"is required; {suggestion('', others)}")
+    references = given if isinstance(given, dict) else {input_names[0]: given}
+    if set(references) != set(input_names) or isinstance(given, list):
+        wanted = "one node" if input_names == (MAIN,) else f"a node for each of: {', '.join(input_names)}"
+        raise document.error(keys, f"should name {wanted}")
+    inputs = {}
+    for input_name in input_names:
+        producer, _, port = str(references[input_name]).partition(".")
+        if producer not in nodes:
+            raise document.error(keys, f"there is no node `{producer}`; {suggestion(producer, others)}")
+        inputs[input_name] = (producer, port or MAIN)
+    return inputs

@@ -1,0 +1,112 @@
+"""The classes that nodes derive from. A node holds no socket code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from time import sleep
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from subframes.pipeline.streams import MAIN, Capture, Gap, Message, Spec
+
+if TYPE_CHECKING:
+    from subframes.pipeline.outputs import Outputs
+
+
+class Params(BaseModel):
+    """A node's settings: its keys in the YAML, other than `type`, `input` and `queue`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+@dataclass
+class Context:
+    """A node's place in its graph."""
+
+    name: str
+    inputs: dict[str, Spec]
+    shared: Mapping[str, Any] = field(default_factory=dict)
+    """The config's sections other than `nodes`. Only `describe` has it."""
+    taken: set[str] = field(default_factory=set)
+    """The outputs that other nodes ask for."""
+    preferred: str | None = None
+    """The `prefers` of this node's consumers, if they all agree."""
+    behind_live_source: bool = False
+    outputs: dict[str, Spec] = field(default_factory=dict)
+    """What `describe` returned."""
+    threads: int = 1
+
+
+class Node:
+    """Takes messages, and sends messages on or stores them.
+
+    `describe` runs in the supervisor while the graph is checked. Everything else runs in the node's own
+    process, on a new instance.
+    """
+
+    Params: ClassVar[type[BaseModel]] = Params
+    input_names: ClassVar[tuple[str, ...]] = (MAIN,)
+    prefers: ClassVar[str | None] = None
+    """The kind of stream that this node would rather get, from a producer that has a choice."""
+    sheds_load: ClassVar[bool] = False
+    """Whether, behind a live source, its queue drops by default rather than hold up the nodes before it."""
+    core_share: ClassVar[float] = 0
+    """The fraction of the cores that nodes of this type divide among them. Each gets at least one thread."""
+    writes: ClassVar[tuple[str, ...]] = ()
+    """The settings that name a file or folder which no other node may use."""
+
+    def __init__(self, params: Any, context: Context) -> None:
+        self.params = params
+        self.context = context
+
+    @property
+    def input(self) -> Spec:
+        return self.context.inputs[self.input_names[0]]
+
+    @property
+    def output(self) -> Spec:
+        return self.context.outputs[MAIN]
+
+    def describe(self) -> Spec | Mapping[str, Spec] | None:
+        """What this node gives: one spec, specs by output name, or None. By default, what it takes.
+
+        Raises `InputError` if the inputs or settings will not do. It changes nothing on disk.
+        """
+        return self.input
+
+    def start(self) -> None:
+        """Opens files, loads models and warms up. No source captures until every node has started."""
+
+    def process(self, message: Message, outputs: Outputs) -> None:
+        raise NotImplementedError
+
+    def skip(self, gap: Gap) -> None:
+        """Called, in stream order, in place of messages that were dropped upstream."""
+
+    def finish(self) -> None:
+        """Called when the stream has ended in order."""
+
+    def close(self) -> None:
+        """Always called last, even if `start` or `process` raised."""
+
+
+class Source(Node):
+    """Starts a stream."""
+
+    input_names: ClassVar[tuple[str, ...]] = ()
+    wait: Callable[[float], None] = staticmethod(sleep)
+    """Sleeps that many seconds, but ends the stream at once when the graph is stopped."""
+
+    @property
+    def live(self) -> bool:
+        """A live source never waits for its consumers; any other waits for the slowest."""
+        return False
+
+    def describe(self) -> Spec:
+        raise NotImplementedError
+
+    def read(self) -> Iterator[np.ndarray | Capture]:
+        raise NotImplementedError

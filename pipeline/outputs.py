@@ -1,0 +1,52 @@
+"""How a node sends its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from subframes.errors import RunError, suggestion
+from subframes.pipeline import protocol
+from subframes.pipeline.shared_memory import Slots
+from subframes.pipeline.streams import MAIN, Header, Spec
+
+if TYPE_CHECKING:
+    from subframes.pipeline.channel import Channel
+
+
+class Outputs:
+    """What is sent carries the header of the message being processed. Both ways wait for a full queue."""
+
+    header: Header
+
+    def __init__(self, channel: Channel, specs: Mapping[str, Spec], slots: Mapping[str, Slots]) -> None:
+        self._channel, self._specs, self._slots = channel, specs, slots
+
+    def note(self, **notes: Any) -> None:
+        """Adds JSON values to the header of all that is sent for this message from now on."""
+        self.header = self.header._replace(notes=self.header.notes | notes)
+
+    def send(self, data: np.ndarray, port: str = MAIN, part: int | None = None) -> None:
+        """Copies `data` into shared memory."""
+        data = np.asarray(data)
+        with self.write(port, part) as slot:
+            if data.shape != slot.shape or not np.can_cast(data.dtype, slot.dtype, "same_kind"):
+                raise RunError(f"sent {data.shape} {data.dtype}, but `describe` promised {self._specs[port]}")
+            slot[...] = data
+
+    @contextmanager
+    def write(self, port: str = MAIN, part: int | None = None) -> Iterator[np.ndarray]:
+        """An array in shared memory to fill, which saves the copy. It is sent when the block ends."""
+        if port not in self._slots:
+            raise RunError(f"`describe` declared no output `{port}`; {suggestion(port, self._slots)}")
+        slot = self._channel.take_credit(port)
+        try:
+            yield self._slots[port][slot]
+        except BaseException:
+            self._channel.put_back_credit(port, slot)
+            raise
+        header = self.header if part is None else self.header._replace(part=part)
+        self._channel.send(protocol.PUBLISH, port, slot, header)

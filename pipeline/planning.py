@@ -1,0 +1,119 @@
+"""Checks shapes, types, files and memory along a whole graph, before any process starts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from subframes.cores import available_cores
+from subframes.document import Document
+from subframes.errors import InputError, SettingError, suggestion
+from subframes.pipeline.entries import Entry, read_entries
+from subframes.pipeline.graph import Graph, Link, NodePlan, Policy
+from subframes.pipeline.node import Context, Source
+from subframes.pipeline.streams import MAIN, Spec
+
+_DEFAULT_QUEUE_SIZE = 4
+_DEFAULT_QUEUE_BYTES = 64 * 2**20
+
+
+def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[str, Any]) -> Graph:
+    """`built_in` maps type names to `module:Class`; `shared` is handed to each node's `describe`."""
+    entries = read_entries(document, built_in)
+    _check_paths_are_apart(document, entries)
+    graph = Graph({}, [], document.folder)
+    for name, entry in entries.items():
+        graph.links.extend(
+            _plan_link(document, graph, name, entry, input_name) for input_name in entry.inputs
+        )
+        graph.nodes[name] = _plan_node(document, graph, name, entries, shared)
+    _check_memory(document, graph)
+    return graph
+
+
+def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_name: str) -> Link:
+    producer, port = entry.inputs[input_name]
+    upstream = graph.nodes[producer]
+    outputs = upstream.context.outputs
+    if not outputs:
+        raise document.error(("nodes", name, "input"), f"`{producer}` gives nothing; take its input instead")
+    if port not in outputs:
+        message = f"`{producer}` has no output `{port}`; {suggestion(port, outputs)}"
+        raise document.error(("nodes", name, "input"), message)
+    spec = outputs[port]
+    drops = upstream.live or (upstream.context.behind_live_source and entry.node_class.sheds_load)
+    policy: Policy = entry.queue.policy or ("drop_oldest" if drops else "block")
+    if policy == "drop_oldest" and spec.parts > 1:
+        message = (
+            f"`{producer}` sends each result in {spec.parts} runs, which belong together; drop at its input"
+        )
+        raise document.error(("nodes", name, "queue", "policy"), message)
+    size = entry.queue.size or max(1, min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes))
+    return Link(producer, port, name, input_name, size, policy)
+
+
+def _plan_node(
+    document: Document, graph: Graph, name: str, entries: dict[str, Entry], shared: Mapping[str, Any]
+) -> NodePlan:
+    entry = entries[name]
+    producers = [graph.nodes[producer] for producer, _ in entry.inputs.values()]
+    preferences = {
+        other.node_class.prefers for other in entries.values() if (name, MAIN) in other.inputs.values()
+    }
+    peers = sum(other.node_class is entry.node_class for other in entries.values())
+    context = Context(
+        name,
+        inputs={link.input: graph.spec(link) for link in graph.links if link.consumer == name},
+        shared=shared,
+        taken={
+            port for other in entries.values() for producer, port in other.inputs.values() if producer == name
+        },
+        preferred=preferences.pop() if len(preferences) == 1 else None,
+        behind_live_source=any(plan.live or plan.context.behind_live_source for plan in producers),
+        threads=max(1, int(available_cores() * entry.node_class.core_share / peers)),
+    )
+    try:
+        node = entry.node_class(entry.params, context)
+        outputs = node.describe()
+        context.outputs = {MAIN: outputs} if isinstance(outputs, Spec) else dict(outputs or {})
+        if any(spec.nbytes <= 0 for spec in context.outputs.values()):
+            raise InputError("`describe` gave an empty shape")
+    except InputError as error:
+        keys = ("nodes", name, error.key) if isinstance(error, SettingError) else ("nodes", name)
+        raise document.error(keys, str(error)) from error
+    except Exception as error:  # A mistake in a user's own node.
+        raise document.error(("nodes", name), f"`describe` raised {type(error).__name__}: {error}") from error
+    return NodePlan(
+        entry.type_name, entry.import_path, entry.settings, context, isinstance(node, Source) and node.live
+    )
+
+
+def _check_paths_are_apart(document: Document, entries: dict[str, Entry]) -> None:
+    paths = {
+        (name, key): value.resolve()
+        for name, entry in entries.items()
+        for key, value in entry.params
+        if isinstance(value, Path)
+    }
+    for (name, key), path in paths.items():
+        others = [other for (other, _), other_path in paths.items() if other != name and other_path == path]
+        if others and key in entries[name].node_class.writes:
+            raise document.error(("nodes", name, key), f"`{others[0]}` uses {path} too; choose another")
+
+
+def _check_memory(document: Document, graph: Graph) -> None:
+    """Half of the memory is left for the nodes themselves, and on a Jetson for the GPU."""
+    budget = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    needs = graph.shared_bytes()
+    if sum(needs.values()) > budget:
+        producer, port = max(needs, key=needs.__getitem__)
+        largest = max(graph.links_from(producer, port), key=lambda link: link.size, default=None)
+        message = (
+            f"the queues need {sum(needs.values()) / 1e9:.1f} GB, and half of this machine's memory is "
+            f"{budget / 1e9:.1f} GB; make this queue or the frames smaller"
+        )
+        raise document.error(
+            ("nodes", largest.consumer, "queue", "size") if largest else ("nodes", producer), message
+        )

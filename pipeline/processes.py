@@ -1,0 +1,72 @@
+"""Starts and watches a node's process."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from subframes.pipeline.assignment import Assignment
+from subframes.pipeline.shared_memory import ArrayStore
+
+# The search path is the supervisor's own, so that a file in the working folder shadows nothing.
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[5:]; "
+    "from subframes.pipeline.bootstrap import main; main(*map(int, sys.argv[2:5]))"
+)
+_LAST_WORDS_SECONDS = 0.1
+
+
+class WorkerProcess:
+    def __init__(self, assignment: Assignment, arrays: ArrayStore) -> None:
+        self.identity = assignment.identity.encode()
+        self._exited_at: float | None = None
+        # A file rather than an argument, which other users could read.
+        with os.fdopen(os.memfd_create("subframes-assignment"), "w+b") as file:
+            file.write(assignment.encode(arrays))
+            file.seek(0)
+            descriptors = [file.fileno(), arrays.descriptor]
+            arguments = [assignment.context.name, *map(str, [os.getpid(), *descriptors]), *sys.path]
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[*descriptors, *assignment.input_slots.values(), *assignment.output_slots.values()],
+                env=os.environ | _thread_limits(assignment.context.threads),
+                start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def cause_of_death(self) -> str | None:
+        """None while it lives, and for a moment after, as its last messages may still be on their way."""
+        status = self._process.poll()
+        if status is None:
+            return None
+        self._exited_at = self._exited_at or time.monotonic()
+        if time.monotonic() - self._exited_at < _LAST_WORDS_SECONDS:
+            return None
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+    def end_by(self, deadline: float) -> None:
+        """Waits for it to exit, and at the deadline kills it."""
+        try:
+            self._process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def _thread_limits(threads: int) -> dict[str, str]:
+    # Each library would otherwise start a spinning thread for every core, in every process.
+    return {
+        "NUMBA_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": str(threads),
+        "OMP_WAIT_POLICY": "passive",
+        "OPENBLAS_NUM_THREADS": "1",
+    }

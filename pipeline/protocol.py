@@ -1,0 +1,46 @@
+"""What the supervisor and its workers tell each other: short JSON lists, a verb first. Never pixels."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+MAX_EVENT_BYTES = 2**20
+
+# To a worker.
+GO = "go"  # Sources may capture.
+CREDIT = "credit"  # port, slot: free to be filled.
+MESSAGE = "message"  # input, slot, header
+GAP = "gap"  # input, gap
+END = "end"  # The inputs have ended; or, to a source, stop capturing.
+ABORT = "abort"  # The run has failed: close without finishing.
+
+# To the supervisor.
+READY = "ready"
+PUBLISH = "publish"  # port, slot, header
+SKIPPED = "skipped"  # gap: to pass on through all outputs.
+DONE = "done"  # input, seconds of work: the oldest message or gap from that input is dealt with.
+FINISHED = "finished"
+FAILED = "failed"  # whether the input is at fault, message
+
+
+def encode(*event: Any) -> bytes:
+    encoded = _ENCODER.encode(event).encode()
+    if len(encoded) > MAX_EVENT_BYTES:
+        raise ValueError(f"a message's notes take {len(encoded)} bytes; the limit is {MAX_EVENT_BYTES}")
+    return encoded
+
+
+def decode(encoded: bytes) -> list[Any]:
+    return json.loads(encoded)
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a message's notes hold JSON values, not {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain)

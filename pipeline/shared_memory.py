@@ -1,0 +1,78 @@
+"""Shared memory without a name: it is inherited as a file descriptor, and vanishes with its last process."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from subframes.errors import RunError
+from subframes.pipeline.streams import Spec
+
+
+def _whole_pages(size: int) -> int:
+    return max(1, -(-size // mmap.ALLOCATIONGRANULARITY)) * mmap.ALLOCATIONGRANULARITY
+
+
+def create_slots(label: str, spec: Spec, count: int) -> int:
+    descriptor = os.memfd_create(f"subframes-{label[:64]}")
+    try:
+        # Reserved now, or running out would show much later as a bus error.
+        os.posix_fallocate(descriptor, 0, count * _whole_pages(spec.nbytes))
+    except OSError as error:
+        os.close(descriptor)
+        raise RunError(f"cannot reserve shared memory for `{label}`: {error.strerror}") from error
+    return descriptor
+
+
+def _mapped(descriptor: int, offset: int, shape: tuple[int, ...], dtype: str, writable: bool) -> np.ndarray:
+    size = _whole_pages(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    memory = mmap.mmap(
+        descriptor, size, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ, offset=offset
+    )
+    return np.ndarray(shape, dtype, memory)
+
+
+class Slots:
+    """One output's messages, as arrays."""
+
+    def __init__(self, descriptor: int, spec: Spec, writable: bool) -> None:
+        count = os.fstat(descriptor).st_size // _whole_pages(spec.nbytes)
+        self._spec = spec
+        self._rows = _mapped(descriptor, 0, (count, _whole_pages(spec.nbytes)), "uint8", writable)
+
+    def __getitem__(self, slot: int) -> np.ndarray:
+        return self._rows[slot, : self._spec.nbytes].view(self._spec.dtype).reshape(self._spec.shape)
+
+
+class ArrayStore:
+    """Carries the arrays in specs' `meta` to the workers. Each is stored once, however many specs hold it."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = os.memfd_create("subframes-arrays") if descriptor is None else descriptor
+        self._stored: dict[int, tuple[np.ndarray, dict[str, Any]]] = {}
+
+    def reference_to(self, value: object) -> Any:
+        """For `json.dumps(default=...)`."""
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, Mapping):
+            return dict(value)
+        if not isinstance(value, np.ndarray):
+            raise RunError(f"a spec's `meta` holds JSON values and NumPy arrays, not {type(value).__name__}")
+        if id(value) not in self._stored:
+            offset = os.fstat(self.descriptor).st_size
+            os.posix_fallocate(self.descriptor, offset, _whole_pages(value.nbytes))
+            _mapped(self.descriptor, offset, value.shape, value.dtype.str, writable=True)[...] = value
+            self._stored[id(value)] = value, {"$array": [offset, value.shape, value.dtype.str]}
+        return self._stored[id(value)][1]
+
+    def resolve(self, value: dict[str, Any]) -> Any:
+        """For `json.loads(object_hook=...)`."""
+        if "$array" not in value:
+            return value
+        offset, shape, dtype = value["$array"]
+        return _mapped(self.descriptor, offset, tuple(shape), dtype, writable=False)

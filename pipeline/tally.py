@@ -1,0 +1,46 @@
+"""What a run has done so far."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from subframes.logs import log
+
+_WARNING_SECONDS = 5.0
+
+
+@dataclass
+class Tally:
+    captured: Counter[str] = field(default_factory=Counter)
+    """By source, including what it dropped itself."""
+    processed: Counter[str] = field(default_factory=Counter)
+    """By node, in sequence numbers rather than messages."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """By the node at which it happened."""
+    busy_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    seconds: float = 0
+    """Since capture began."""
+    stopped_early: bool = False
+    """Whether a source with an end was stopped before it."""
+
+
+class DropWarnings:
+    """Logs drops at most every few seconds, with the node that worked the longest meanwhile."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._dropped: Counter[str] = Counter()
+        self._busy_seconds: dict[str, float] = {}
+        self._due = 0.0
+
+    def check(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        new, busy = self._tally.dropped - self._dropped, self._tally.busy_seconds
+        if new:
+            slowest = max(busy, key=lambda name: busy[name] - self._busy_seconds.get(name, 0), default=None)
+            log.warning("dropping", dropped=dict(new), slowest=slowest)
+            self._dropped, self._busy_seconds = self._tally.dropped.copy(), dict(busy)
+            self._due = time.monotonic() + _WARNING_SECONDS
