@@ -1,0 +1,45 @@
+"""Turns options into settings and cameras, with errors that name the option."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from subframes.document import Document, Model
+from subframes.errors import InputError
+from subframes.imaging.camera import SensorSettings
+from subframes.imaging.files.camera_file import read_camera_settings, read_checked_mask
+from subframes.validation import problems
+
+
+def from_options(model: type[Model], defaults: Mapping[str, Any] = {}, /, **options: Any) -> Model:
+    """Options that are None were left out."""
+    try:
+        return model(**{**defaults, **{name: value for name, value in options.items() if value is not None}})
+    except ValidationError as error:
+        lines = [f"--{str(keys[0]).replace('_', '-')}: {text}" for keys, text in problems(error).items()]
+        raise InputError("\n".join(lines)) from error
+
+
+def camera_options(camera_file: Path | None, mask: Path | None, **options: Any) -> dict[str, Any]:
+    """What the command line says of the camera. Options override the camera file."""
+    settings = read_camera_settings(Document(camera_file)) if camera_file else {}
+    settings |= from_options(SensorSettings, **options).model_dump(exclude_unset=True)
+    return settings | ({"mask": read_checked_mask(mask)} if mask else {})
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Height and width."""
+    height, _, width = text.lower().replace("\N{MULTIPLICATION SIGN}", "x").partition("x")
+    try:
+        return int(height), int(width or height)
+    except ValueError:
+        raise InputError(f"--size: write HEIGHTxWIDTH, such as 480x640, not `{text}`") from None
+
+
+def check_is_not_an_input(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and path.samefile(output) for path in inputs):
+        raise InputError(f"{output} is also an input; choose another name")

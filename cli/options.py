@@ -1,0 +1,46 @@
+"""Options that several commands share. Nothing heavy is imported here, so that `--help` is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from subframes.errors import InputError
+
+ConfigArgument = Annotated[Path, Argument(help="The graph, as YAML.", show_default=False)]
+SetOption = Annotated[
+    list[str] | None, Option("--set", metavar="NODE.KEY=VALUE", help="Override a setting; may be repeated.")
+]
+CameraOption = Annotated[Path | None, Option(help="A YAML file that describes the camera.")]
+MaskOption = Annotated[Path | None, Option(help="The mask (.npy, .npz or .mat); overrides the camera's.")]
+BayerOption = Annotated[str | None, Option(help="RGGB, BGGR, GRBG or GBRG, for a colour sensor.")]
+TransferOption = Annotated[str | None, Option(help="linear (a sensor), or srgb (made straight from video).")]
+MethodOption = Annotated[str, Option(help="auto, net, bayes, bayes-wavelet or gap-tv.")]
+ModelOption = Annotated[str, Option(help="`fast`, or an ONNX file from `subframes export`.")]
+ProviderOption = Annotated[str, Option(help="auto, tensorrt, cuda or cpu.")]
+PrecisionOption = Annotated[str, Option(help="auto, fp32, fp16 or int8, for a shipped model.")]
+StepsOption = Annotated[int | None, Option(help="Iterations of a training-free method.")]
+ThreadsOption = Annotated[int | None, Option(min=1, help="Threads to use; all cores if left out.")]
+SeedOption = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Those options that the user did not leave out."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@contextmanager
+def needing_train_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "onnx"):
+            raise
+        raise InputError(
+            f'this command needs {error.name}; in the checkout, run: pip install ".[train]"'
+        ) from error

@@ -1,0 +1,90 @@
+"""`subframes reconstruct`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from subframes.cli import options
+from subframes.errors import InputError
+
+
+def reconstruct(
+    measurements: Annotated[Path, Argument(metavar="INPUT", help="Measurements: .npy, .npz or .mat.")],
+    output: Annotated[Path, Option("--output", "-o", help="A video (.mp4, .mkv, .mov) or a linear .npy.")],
+    camera: options.CameraOption = None,
+    mask: options.MaskOption = None,
+    bayer: options.BayerOption = None,
+    transfer: options.TransferOption = None,
+    method: options.MethodOption = "auto",
+    model: options.ModelOption = "fast",
+    provider: options.ProviderOption = "auto",
+    precision: options.PrecisionOption = "auto",
+    steps: options.StepsOption = None,
+    priors: Annotated[str | None, Option(help="default, or `paper` for bayes-wavelet as published.")] = None,
+    threads: options.ThreadsOption = None,
+    posterior: Annotated[Path | None, Option(help="A .npy for each value's standard deviation.")] = None,
+    codec: Annotated[str | None, Option(help="h264, or ffv1 (lossless, in .mkv).")] = None,
+    fps: Annotated[float | None, Option(help="The video's playback rate; 30 if left out.")] = None,
+    crf: Annotated[int | None, Option(help="H.264 quality from 1 to 51; lower is better.")] = None,
+    scale: Annotated[str | None, Option(help="The value that shows as white in video, or auto.")] = None,
+    white_balance: Annotated[str | None, Option(help="Gains for video as R,G,B, or auto.")] = None,
+    overwrite: options.OverwriteOption = False,
+) -> None:
+    """Turn a file of measurements into a video or an array."""
+    import time
+
+    from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
+    from subframes.cli.terminal import progress_bars
+    from subframes.imaging.conversion import Target, convert
+    from subframes.imaging.display import Display, DisplaySettings
+    from subframes.imaging.files.arrays import open_measurements
+    from subframes.imaging.files.camera_file import camera_for, scene_meta
+    from subframes.imaging.files.output import check_writable
+    from subframes.imaging.files.video_settings import VIDEO_SUFFIXES, VideoSettings
+    from subframes.imaging.reconstruction import Reconstructor
+    from subframes.imaging.solvers.settings import SolverSettings
+
+    solver = from_options(
+        SolverSettings,
+        method=method,
+        model=model,
+        provider=provider,
+        precision=precision,
+        steps=steps,
+        priors=priors,
+        threads=threads,
+    )
+    if output.suffix.lower() not in (".npy", *VIDEO_SUFFIXES):
+        raise InputError(f"{output}: name a .npy, or a video: {', '.join(VIDEO_SUFFIXES)}")
+    if posterior and (posterior.suffix.lower() != ".npy" or posterior.resolve() == output.resolve()):
+        raise InputError(f"--posterior: name a .npy of its own, not {posterior}")
+    for path in filter(None, (output, posterior)):
+        check_is_not_an_input(path, measurements, mask)
+        check_writable(path, overwrite)
+    described = camera_for(measurements, camera_options(camera, mask, bayer=bayer, transfer=transfer))
+    stack = open_measurements(measurements, described)
+
+    target = Target(output, posterior, overwrite)
+    if output.suffix.lower() != ".npy":
+        target.video = from_options(VideoSettings, codec=codec, fps=fps, crf=crf)
+        target.video.check_suffix(output)
+        gains = white_balance.split(",") if white_balance and white_balance != "auto" else white_balance
+        scale_or_white = scale or scene_meta(measurements).get("scene_white")
+        look = from_options(DisplaySettings, scale=scale_or_white, white_balance=gains)
+        target.display = Display(look, described.transfer)
+    elif video_only := options.given(codec=codec, fps=fps, crf=crf, scale=scale, white_balance=white_balance):
+        raise InputError(
+            f"--{next(iter(video_only)).replace('_', '-')} is for video; a .npy is always linear"
+        )
+
+    reconstructor = Reconstructor(described, **solver.model_dump())
+    start = time.perf_counter()
+    with progress_bars() as bars:
+        convert(bars.track(stack, len(stack), description="Reconstructing"), reconstructor, target)
+    frames, seconds = len(stack) * described.subframes, time.perf_counter() - start
+    print(
+        f"Wrote {frames} frames to {output} at {frames / seconds:.0f} frames/s ({reconstructor.description})"
+    )

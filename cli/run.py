@@ -1,0 +1,63 @@
+"""`subframes run`."""
+
+from __future__ import annotations
+
+import signal
+from typing import TYPE_CHECKING
+
+from typer import Exit
+
+from subframes.cli.options import ConfigArgument, SetOption
+
+if TYPE_CHECKING:
+    from subframes.pipeline.graph import Graph
+    from subframes.pipeline.tally import Tally
+
+
+def run(config: ConfigArgument, overrides: SetOption = None) -> None:
+    """Run a graph until its stream ends. Ctrl-C stops capture, and lets what is queued finish."""
+    from subframes.nodes.catalogue import load_graph
+
+    run_graph(load_graph(config, overrides or ()))
+
+
+def run_graph(graph: Graph) -> Tally:
+    from subframes.cli.terminal import progress_bars
+    from subframes.logs import log
+    from subframes.pipeline.supervisor import Supervisor
+
+    supervisor = Supervisor(graph)
+    signals: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        signals.append(number)
+        supervisor.stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    bars = progress_bars()
+    ends = {
+        name: plan for name, plan in graph.nodes.items() if plan.context.inputs and not plan.context.taken
+    }
+    tasks = {
+        name: bars.add_task(name, total=next(iter(plan.context.inputs.values())).length)
+        for name, plan in ends.items()
+    }
+
+    def show(tally: Tally) -> None:
+        bars.start()  # Not sooner, or the nodes' own first log lines would run into the bars.
+        dropped = f", {tally.dropped.total()} dropped" if tally.dropped else ""
+        for name, task in tasks.items():
+            rate = tally.processed[name] / max(tally.seconds, 1e-3)
+            bars.update(task, completed=tally.processed[name], description=f"{name}: {rate:.1f}/s{dropped}")
+
+    try:
+        tally = supervisor.run(show)
+    finally:
+        bars.stop()
+    counts = {name: dict(getattr(tally, name)) for name in ("captured", "processed", "dropped")}
+    log.info("finished", seconds=round(tally.seconds, 3), **counts)
+    if tally.stopped_early:
+        log.warning("stopped before the end of the input, so the output is shorter")
+        raise Exit(128 + signals[0])
+    return tally

@@ -1,0 +1,8 @@
+# A simulated camera that behaves like a live one: it never waits, and runs until Ctrl-C.
+camera:
+  mask: mask.npy        # (T, H, W); relative paths start at this file's folder
+  fps: 30
+nodes:
+  capture:     {type: capture.simulate, realtime: true, loop: true, bits: 12, noise: 0.01}
+  reconstruct: {type: reconstruct, input: capture, method: auto, queue: {size: 2, policy: drop_oldest}}
+  video:       {type: record.video, input: reconstruct, directory: out/video}

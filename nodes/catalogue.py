@@ -1,0 +1,50 @@
+"""The built-in node types, and the loading of a config that uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from subframes.document import Document
+from subframes.errors import InputError, suggestion
+from subframes.imaging.files.camera_file import read_camera_settings
+from subframes.pipeline.graph import Graph
+from subframes.pipeline.planning import plan_graph
+
+BUILT_IN = {
+    "capture.file": "subframes.nodes.capture_file:CaptureFile",
+    "capture.simulate": "subframes.nodes.capture_simulate:CaptureSimulate",
+    "bayer_split": "subframes.nodes.bayer_split:BayerSplit",
+    "reconstruct": "subframes.nodes.reconstruct:Reconstruct",
+    "demosaic": "subframes.nodes.demosaic:Demosaic",
+    "record.array": "subframes.nodes.record_array:RecordArray",
+    "record.video": "subframes.nodes.record_video:RecordVideo",
+}
+_SECTIONS = ("camera", "nodes")
+
+
+def load_graph(path: Path, overrides: Iterable[str] = ()) -> Graph:
+    """Reads and checks a config. An override is `node.key=value` or `camera.key=value`."""
+    document = Document(path)
+    for key in document.content:
+        if key not in _SECTIONS:
+            raise document.error((key,), f"unknown key; {suggestion(key, _SECTIONS)}")
+    for override in overrides:
+        _apply(document, override)
+    return plan_graph(document, BUILT_IN, {"camera": read_camera_settings(document)})
+
+
+def _apply(document: Document, override: str) -> None:
+    target, equals, value = override.partition("=")
+    keys, place = tuple(key.strip() for key in target.split(".")), f"--set {override}"
+    nodes = document.content.get("nodes")
+    names = list(nodes) if isinstance(nodes, dict) else []
+    if not equals or len(keys) < 2 or not all(keys):
+        raise InputError(f"{place}: write it as node.key=value")
+    if keys[0] in names:
+        keys = ("nodes", *keys)
+    elif keys[0] not in _SECTIONS:
+        raise InputError(f"{place}: there is no node `{keys[0]}`; {suggestion(keys[0], [*names, 'camera'])}")
+    elif keys[0] == "camera" and isinstance(camera_file := document.content.get("camera"), str):
+        document.content["camera"] = {"file": camera_file}
+    document.override(keys, value, place)

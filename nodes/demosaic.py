@@ -1,0 +1,61 @@
+"""`demosaic`: reconstructed Bayer planes to RGB."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from subframes.imaging.display import Display, DisplaySettings
+from subframes.nodes import streams
+from subframes.pipeline.node import Node
+from subframes.pipeline.outputs import Outputs
+from subframes.pipeline.streams import Message, Spec
+
+
+class Demosaic(Node):
+    class Params(DisplaySettings):
+        output: Literal["auto", "linear", "display"] = "auto"
+        """`auto` gives 8-bit display values if all consumers record video, and else linear floats."""
+
+    params: Params
+
+    def describe(self) -> Spec:
+        cures = {
+            streams.MEASUREMENTS: "put `bayer_split` and `reconstruct` before this node",
+            streams.MEASUREMENT_PLANES: "put `reconstruct` before this node",
+            streams.SUBFRAMES: "set `bayer:` under `camera:` and add `bayer_split`, or remove this node",
+        }
+        streams.require_kind(self, streams.SUBFRAME_PLANES, cures=cures)
+        camera = streams.camera_of(self.input)
+        streams.require_shape(self, (self.input.shape[0], *camera.solved_shape[1:]))
+        wanted = self.context.preferred == streams.DISPLAY_SUBFRAMES and not self.input.meta.get(
+            "is_deviation"
+        )
+        for_display = self.params.output == "display" or (self.params.output == "auto" and wanted)
+        return self.input.but(
+            kind=streams.DISPLAY_SUBFRAMES if for_display else streams.SUBFRAMES,
+            shape=(self.input.shape[0], *camera.frame_shape),
+            dtype="uint8" if for_display else "float32",
+            # Linear frames stay as they are, and these settings apply when a later node makes video of them.
+            meta={
+                **self.input.meta,
+                "display": self.params.model_dump(exclude={"output"}, exclude_unset=True),
+            },
+        )
+
+    def start(self) -> None:
+        from subframes.imaging.demosaic import Demosaicker  # Not in the supervisor, which needs no numba.
+
+        display = streams.display_for(self.output) if self.output.kind == streams.DISPLAY_SUBFRAMES else None
+        self._display: Display | None = display
+        self._demosaic = Demosaicker(
+            streams.camera_of(self.input), display, "is_deviation" in self.input.meta
+        )
+        self._demosaic(np.zeros(self.input.shape, np.float32), adapt=False)
+
+    def process(self, message: Message, outputs: Outputs) -> None:
+        with outputs.write() as frames:
+            self._demosaic(message.data, frames, adapt=message.header.part == 0)
+            if self._display:
+                outputs.note(**self._display.notes)
