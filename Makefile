@@ -12,7 +12,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/subframes demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.development build/src/subframes
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -29,6 +31,14 @@ def blaming(key: str) -> Iterator[None]:
         raise
     except InputError as error:
         raise SettingError(key, str(error)) from error
+
+
+def no_such_file(path: Path) -> InputError:
+    neighbours = [entry.name for entry in islice(path.parent.iterdir(), 2000)] if path.parent.is_dir() else []
+    close = get_close_matches(path.name, neighbours, n=1, cutoff=0.75)
+    if path.is_dir():
+        return InputError(f"{path}: is a folder, not a file")
+    return InputError(f"{path}: no such file; {f'did you mean `{close[0]}`?' if close else 'check the path'}")
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:

@@ -40,17 +40,15 @@ def train(
 ) -> None:
     """Train a network on a folder of footage. Ctrl-C saves, and the same command resumes."""
     with needing_train_extra():
-        import torch
+        from subframes.export.training.trainer import Trainer, prepare_torch
     from subframes.cli.arguments import from_options
     from subframes.cli.terminal import progress_bars
     from subframes.cores import available_cores
     from subframes.export.training.footage import load_footage
     from subframes.export.training.recipe import Recipe
-    from subframes.export.training.trainer import Trainer
     from subframes.imaging.files.output import check_creatable
 
-    torch.set_num_threads(threads or available_cores())
-    torch.manual_seed(seed or 0)
+    prepare_torch(threads or available_cores(), seed or 0)
     check_creatable(output.parent)
     shape = given(subframes=subframes, stages=stages, history=history, data_step=data_step, denoiser=denoiser)
     shape |= given(width=width, lower_width=lower_width, blocks=blocks)

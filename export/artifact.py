@@ -126,7 +126,7 @@ def _test_batch(
     if masks is None:
         return draw_batch(footage, rng, 8, info.subframes, 112, 0.25)
     planes, subframes, height, width = masks.shape
-    scenes = np.stack([draw_scene(footage, rng, subframes, _CROP) for _ in range(planes)])
+    scenes = np.stack([draw_scene(footage, rng, subframes, _CROP, 0) for _ in range(planes)])
     truth = np.pad(scenes, ((0, 0), (0, 0), (0, height), (0, width)), "symmetric")[..., :height, :width]
     weight = masks.any(axis=(2, 3)) / masks.any(axis=(2, 3)).sum(axis=1, keepdims=True).clip(1)
     return Sample(

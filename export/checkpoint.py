@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from subframes.errors import InputError
+from subframes.errors import InputError, no_such_file
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.imaging.files.output import whole_file
@@ -37,7 +37,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def load_checkpoint(path: Path) -> Checkpoint:
     """Reads tensors and plain values only, so a file from anyone is safe to open."""
     if not path.is_file():
-        raise InputError(f"{path}: no such checkpoint")
+        raise no_such_file(path)
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:

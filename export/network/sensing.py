@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +11,7 @@ from subframes.export.network.layout import channels_last, fold_cells
 
 # Keeps the projection from amplifying noise where the mask hardly opens.
 _PROJECTION_DAMPING = 0.02
+_MOST_BOOST = 6.0
 
 
 class Sensing:
@@ -22,7 +25,22 @@ class Sensing:
         self._summing = summing
         # A saturated pixel gives only a lower bound, so it may not pull the frames down.
         self._least_residual = (self.measurement < ceiling.reshape(-1, 1, 1, 1)).to(mask.dtype) * -1e4
-        self.inverse_energy = 1 / (self.forward(self.mask) + _PROJECTION_DAMPING)
+
+    @cached_property
+    def projector(self) -> tuple[Tensor, Tensor]:
+        """The direction in which a projection moves each pixel's frames, and 1 over its gain in Phi.
+
+        For a half-open binary mask the direction is the mask. A grey one varies less over time, so that
+        a step along it would add brightness and hardly any motion: its variation is scaled up to match.
+        """
+        subframes = self._summing.shape[0] // self._summing.shape[1]
+        mean, energy = self.sum_over_time(self.mask) / subframes, self.forward(self.mask)
+        steady = subframes * mean * mean
+        steady_sum, varying_sum = (x.mean((1, 2, 3), keepdim=True) for x in (steady, energy - steady))
+        binary_ratio = (subframes + 1) / (subframes - 1)
+        boost = (steady_sum / (binary_ratio * varying_sum + 1e-6)).clamp(1, _MOST_BOOST)
+        direction = boost * self.mask + self.repeat_over_time((1 - boost) * mean)
+        return direction, 1 / (steady + boost * (energy - steady) + _PROJECTION_DAMPING)
 
     def sum_over_time(self, frames: Tensor) -> Tensor:
         # As matrix products, this and its transpose run several times faster than ReduceSum and Expand.
@@ -83,7 +101,10 @@ class ProjectionStep(nn.Module):
 
 
 def _project(sensing: Sensing, frames: Tensor, trust: Tensor | None) -> tuple[Tensor, Tensor]:
-    correction = sensing.adjoint(_weighted(sensing.residual(frames) * sensing.inverse_energy, trust))
+    direction, inverse_gain = sensing.projector
+    correction = direction * sensing.repeat_over_time(
+        _weighted(sensing.residual(frames) * inverse_gain, trust)
+    )
     return frames + correction, correction
 
 

@@ -12,7 +12,7 @@ class Recipe(BaseModel):
     batch: int = Field(default=8, ge=1, le=1024)
     crop: int = Field(default=64, ge=16, le=1024, multiple_of=8)
     learning_rate: float = Field(default=1.5e-3, gt=0)
-    variety: float = Field(default=0.3, ge=0, le=1)
+    variety: float = Field(default=0.35, ge=0, le=1)
     """The share of samples with another T, a grey mask, noise or saturation."""
     validate_every: int = Field(default=1000, ge=1)
     seed: int = Field(default=0, ge=0)

@@ -45,13 +45,15 @@ def _draw_sample(
 
     subframes = round(knots * 2 ** rng.triangular(-2, 1, 2.2)) if sometimes(0.6) else knots
     subframes = int(np.clip(subframes, 2, 64))
-    scene = draw_scene(footage, rng, subframes, size)
+    scene = draw_scene(footage, rng, subframes, size, fast_share=0.35 if arbitrary else 0.05)
+    if sometimes(0.15):  # Flickering light, or subframes of unequal length.
+        scene = scene * np.exp(gaussian_filter(rng.normal(0, 0.35, (subframes, 1, 1)), 1) - 0.15)
     open_fraction = rng.uniform(0.22, 0.78) if sometimes(0.4) else 0.5
     kind = _MASK_KINDS[rng.integers(len(_MASK_KINDS))]
     tile = int(rng.choice([4, 8, 16]))
     mask = make_mask(scene.shape, kind, open_fraction=open_fraction, tile=tile, seed=rng).astype(np.float32)
     true_mask = mask
-    if sometimes(0.4):
+    if sometimes(0.5):
         mask = true_mask = _optical_mask(rng, subframes, size)
         if rng.random() < 0.6:
             true_mask = _miscalibrated(mask, rng)
@@ -64,6 +66,9 @@ def _draw_sample(
         sigma, shot_share = full_scale * np.exp(rng.uniform(np.log(0.001), np.log(0.04))), rng.random()
         spread = sigma * np.sqrt(1 - shot_share + 2 * shot_share * np.abs(measurement) / full_scale)
         measurement = measurement + spread * rng.standard_normal(measurement.shape, dtype=np.float32)
+        if rng.random() < 0.2:  # Hot pixels.
+            is_hot = rng.random(measurement.shape) < 0.002
+            measurement = measurement + is_hot * rng.uniform(0, 0.15 * full_scale, measurement.shape)
     ceiling = NEVER_SATURATES
     if sometimes(0.12):
         ceiling = max(float(np.quantile(measurement, rng.uniform(0.75, 0.99))), 0.05)

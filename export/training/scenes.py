@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import numba
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from subframes.export.training.footage import Footage
 from subframes.imaging.transfer import srgb_to_linear
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _OUTLINE_POINTS = 64
+_EVERYWHERE = np.full(_OUTLINE_POINTS + 1, 1e6)
 
 
-def draw_scene(footage: Footage, rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+def draw_scene(
+    footage: Footage, rng: np.random.Generator, subframes: int, size: int, fast_share: float
+) -> np.ndarray:
     """A `(T, size, size)` float32 scene whose white is about 1."""
     clips = [clip for clip in footage.clips if len(clip) >= subframes and min(clip.shape[1:]) >= size]
     real_share = 0.55 if subframes <= 10 else 0.3  # Ordinary video moves too far in a long exposure.
-    if clips and rng.random() < real_share:
+    if rng.random() < fast_share:
+        scene = fast_scene(footage, rng, subframes, size)
+    elif clips and rng.random() < real_share:
         scene = real_scene(clips[rng.integers(len(clips))], rng, subframes, size)
     else:
         scene = layered_scene(footage, rng, subframes, size)
@@ -43,11 +49,30 @@ def layered_scene(footage: Footage, rng: np.random.Generator, subframes: int, si
         texture, origin = max(
             (_random_texture(footage, rng) for _ in range(2 if layer else 3)), key=_contrast
         )
+        pace = np.exp(rng.uniform(np.log(0.12), np.log(3.0))) * (1.7 if layer else 1)
         is_still = layer == 0 and rng.random() < (0.45 if shapes else 0.15)
-        poses = _random_poses(rng, subframes, size, speed=0 if is_still else 1 if layer == 0 else 1.7)
-        outline = _random_outline(rng) if layer else np.full(_OUTLINE_POINTS + 1, 1e6)
+        poses = _random_poses(rng, subframes, size, pace=0 if is_still else pace)
+        outline = _random_outline(rng) if layer else _EVERYWHERE
         _paint_layer(canvas, texture, origin, rng.uniform(0.9, 2.0), poses, outline)
     return np.rint(canvas).astype(np.uint8)
+
+
+def fast_scene(footage: Footage, rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+    """What high-speed cameras are pointed at: bold, plain objects that cross much of the crop."""
+    canvas = np.zeros((subframes, size, size), np.float32)
+    for layer in range(1 + rng.integers(1, 4) * max(1, size // 64) ** 2):
+        poses = _random_poses(
+            rng, subframes, size, pace=rng.uniform(2, 7) * (layer > 0 or rng.random() < 0.3)
+        )
+        outline = _random_outline(rng) * rng.uniform(1, 1.8) if layer else _EVERYWHERE
+        if rng.random() < 0.35:
+            _paint_layer(canvas, *_random_texture(footage, rng), rng.uniform(0.2, 1), poses, outline)
+            continue
+        for shrink in np.cumprod([1, *rng.uniform(0.5, 0.8, rng.integers(3) * (layer > 0))]):
+            paint = np.full((2, 2), 255 * rng.beta(0.7, 0.9), np.uint8)
+            _paint_layer(canvas, paint, np.zeros(2), 0.0, poses, outline * shrink)
+    softness = rng.uniform(0, 1.2)
+    return np.rint(gaussian_filter(canvas, (0, softness, softness))).astype(np.uint8)
 
 
 def _random_texture(footage: Footage, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -65,11 +90,10 @@ def _contrast(spot: tuple[np.ndarray, np.ndarray]) -> float:
     return float(texture[max(row - 32, 0) : row + 32 : 4, max(column - 32, 0) : column + 32 : 4].std())
 
 
-def _random_poses(rng: np.random.Generator, subframes: int, size: int, speed: float) -> np.ndarray:
+def _random_poses(rng: np.random.Generator, subframes: int, size: int, pace: float) -> np.ndarray:
     """Row, column, angle and zoom of a layer in each subframe."""
     duration = 8 * (subframes / 8) ** 0.5 if subframes > 8 else subframes
     time = np.linspace(-0.5, 0.5, subframes)[:, None] * (duration - 1)
-    pace = speed * np.exp(rng.uniform(np.log(0.12), np.log(3.0)))
     velocity = rng.normal(size=4) * pace * (0.8, 0.8, 0.008, 0.004)
     acceleration = rng.normal(size=4) * pace * (0.04, 0.04, 0, 0)
     angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.4 else rng.normal(0, 0.05)

@@ -22,6 +22,12 @@ _VALIDATION_SAMPLES, _VALIDATION_CROP, _VALIDATION_SEED = 48, 128, 2027
 _ERROR_FLOOR = 5e-5
 
 
+def prepare_torch(threads: int, seed: int) -> None:
+    """Call before building a network, whose first weights the seed decides."""
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+
+
 class Trainer:
     """Trains a checkpoint's network. Step n draws the same batch however often the run was resumed."""
 

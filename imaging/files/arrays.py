@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from subframes.errors import InputError
+from subframes.errors import InputError, no_such_file
 from subframes.imaging.camera import Camera
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
@@ -139,7 +139,7 @@ def _read_variable(path: Path, variable: str) -> np.ndarray:
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise no_such_file(path)
     try:
         yield
     except InputError:

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from subframes.document import Document
-from subframes.errors import InputError
+from subframes.errors import InputError, no_such_file
 from subframes.imaging.camera import Camera, SensorSettings
 from subframes.imaging.files.arrays import holds, open_frames, read_mask, read_text
 from subframes.imaging.masks import normalise_mask
@@ -95,7 +95,7 @@ def scene_meta(path: Path) -> dict[str, float]:
 
 def _stored_description(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise no_such_file(path)
     if holds(path, "subframes"):
         try:
             description = json.loads(read_text(path, "subframes"))

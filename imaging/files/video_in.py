@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from subframes.errors import InputError
+from subframes.errors import InputError, no_such_file
 
 
 def count_video_frames(path: Path) -> int:
@@ -39,7 +39,7 @@ def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) ->
 @contextmanager
 def _opened(path: Path) -> Iterator[av.container.InputContainer]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise no_such_file(path)
     try:
         # An absolute path, or FFmpeg would take a name such as `take:2.mp4` for a URL.
         with av.open(path.absolute()) as container:
