@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,7 @@ def median_seconds(
     return float(np.median(times))
 
 
+@cache
 def baseline_seconds(data: Path, clock: Callable[[], float] = time.perf_counter) -> float:
     """The baseline's time for one 256x256x8 measurement."""
     camera, measurements, _ = load_scene(data, "traffic")
@@ -68,5 +70,11 @@ class Report:
         self._table.add_row(what, measured, target, "" if met is None else "met" if met else "MISSED")
         self.all_met &= met is None or bool(met)
 
-    def show(self) -> None:
+    def at_least(self, what: str, value: float, target: float | None, unit: str) -> None:
+        wanted = ("", None) if target is None else (f"{target:.4g} or more", value >= target)
+        self.add(what, f"{value:.2f} {unit}", *wanted)
+
+    def show(self) -> int:
+        """Returns the exit status."""
         Console(width=150, markup=False).print(self._table)
+        return 0 if self.all_met else 1

@@ -81,6 +81,17 @@ def normalise_mask(mask: np.ndarray) -> np.ndarray:
     return mask
 
 
+def mask_blur(mask: np.ndarray) -> float:
+    """How alike the codes of neighbouring pixels are: 0 if independent, and towards 1 seen through a lens."""
+    height, width = mask.shape[-2:]
+    middle = mask[
+        ..., max(0, height // 2 - 128) : height // 2 + 128, max(0, width // 2 - 128) : width // 2 + 128
+    ]
+    code = middle - middle.mean(axis=-3, keepdims=True)
+    alike = np.sum(code[..., 1:, :] * code[..., :-1, :]) + np.sum(code[..., 1:] * code[..., :-1])
+    return max(0.0, float(alike / (2 * np.sum(code * code) + 1e-9)))
+
+
 def mask_digest(mask: np.ndarray) -> str:
     """Names a normalised mask by its content, whatever file or type it came from."""
     values = np.ascontiguousarray(mask, dtype="<f4")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ class Solver(ABC):
     P counts planes (1, or 4 for Bayer) and B buckets (1 or 2). Levels, scale and mask order are dealt
     with before a solver sees a measurement.
     """
-
-    has_posterior: ClassVar[bool] = False
 
     description: str
     """Says in logs and sidecars what made the frames. It starts with the method's name."""

@@ -1,7 +1,9 @@
 """The step towards the data that all training-free methods share.
 
 Each pixel is its own problem: one or two buckets measure K unknowns, which are its subframes or their
-temporal DCT. Volumes are stored by rows, `(H, K, W)`, so that all that one row needs lies together.
+temporal DCT. With A the pixel's mask and V the unknowns' prior variance, the step is
+
+    x += V A' (A V A' + noise)^-1 misfit
 """
 
 from __future__ import annotations
@@ -11,96 +13,99 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from subframes.imaging.solvers.kernels import kernel
-
-WORK_ROWS = 5
+from subframes.imaging.solvers.blocks import SIDE, Block, cut, filled, get, mean, paste, put, where_below
+from subframes.imaging.solvers.kernels import kernel, subroutine
 
 
 class Sensing(NamedTuple):
-    """One plane of one measurement, with the state that the data step keeps for it."""
+    """One plane of one measurement, as volumes, with the state that the data step keeps for it."""
 
     mask: np.ndarray
-    """`(H, B, K, W)`"""
+    """`(H, B * K, W)`"""
     measured: np.ndarray
-    """`(B, H, W)`"""
+    """`(H, B, W)`"""
     ceiling: np.ndarray
     """`(B,)`. A measured value at or above it is only a lower bound."""
     memory: np.ndarray
-    """`(B, H, W)`: a leaky sum of the misfits so far."""
+    """`(H, B, W)`: a leaky sum of the misfits so far."""
 
 
-class Feedback(NamedTuple):
-    """`memory = keep * memory + misfit`; the step then removes `of_memory * memory + of_misfit * misfit`."""
+class Pull(NamedTuple):
+    """How hard a step pulls. The defaults project onto the data."""
 
-    keep: float32
-    of_memory: float32
-    of_misfit: float32
-
-
-PROJECTION = Feedback(float32(0), float32(0), float32(1))
-
-
-def by_rows(mask: np.ndarray) -> np.ndarray:
-    """`(P, B, K, H, W)` to `(P, H, B, K, W)`."""
-    return np.array(mask.transpose(0, 3, 1, 2, 4), float32, order="C")
+    variance: np.ndarray
+    """`(K,)`"""
+    noise: float
+    keep: float = 0.0
+    """`memory = keep * memory + misfit`"""
+    of_memory: float = 0.0
+    of_misfit: float = 1.0
+    """The step removes `of_memory * memory + of_misfit * misfit`."""
 
 
 @kernel
-def data_step_row(
-    sensing: Sensing,
-    row: int,
-    feedback: Feedback,
-    variance: np.ndarray,
-    noise: float32,
-    estimate: np.ndarray,
-    work: np.ndarray,
-) -> None:
-    """Conditions one row on the data, in place: `x += V A' (A V A' + noise)^-1 misfit`.
+def data_step(first: int, end: int, sensing: Sensing, pull: Pull, volume: np.ndarray) -> None:
+    """In place, on the rows of blocks from `first` to `end`."""
+    _, count, width = volume.shape
+    stack = np.empty((count, SIDE, SIDE), float32)
+    for y in range(first * SIDE, end * SIDE, SIDE):
+        for x in range(0, width, SIDE):
+            for k in range(count):
+                put(stack, k, cut(volume, (y, k, x)))
+            block_data_step(sensing, pull, y, x, stack)
+            for k in range(count):
+                paste(volume, (y, k, x), get(stack, k))
 
-    `estimate` and its prior `variance` are `(K, W)`, and `work` is `(WORK_ROWS, W)`.
-    """
-    mask = sensing.mask[row]
-    buckets, count, width = mask.shape
-    keep, of_memory, of_misfit = feedback
-    for b in range(buckets):
-        measured, memory, ceiling = sensing.measured[b, row], sensing.memory[b, row], sensing.ceiling[b]
-        pull, spread = work[b], work[2 + b]
-        for j in range(width):
-            pull[j] = measured[j]
-            spread[j] = noise
+
+@subroutine
+def block_data_step(sensing: Sensing, pull: Pull, y: int, x: int, stack: np.ndarray) -> float:
+    """In place, on the stack whose corner is `(y, x)`. Returns the mean square of the misfit before it."""
+    count, mask = len(stack), sensing.mask
+    first, first_spread, error = _bucket(sensing, pull, 0, y, x, stack)
+    if len(sensing.ceiling) == 1:
+        first = first / first_spread
         for k in range(count):
-            for j in range(width):
-                pull[j] -= mask[b, k, j] * estimate[k, j]
-                spread[j] += mask[b, k, j] * mask[b, k, j] * variance[k, j]
-        for j in range(width):
-            floor = float32(0) if measured[j] >= ceiling else float32(-1e30)
-            remembered = max(keep * memory[j] + pull[j], floor)
-            memory[j] = remembered
-            pull[j] = max(of_memory * remembered + of_misfit * pull[j], floor) / spread[j]
-    if buckets == 2:
-        _couple_buckets(mask, variance, work)
-    for b in range(buckets):
-        for k in range(count):
-            for j in range(width):
-                estimate[k, j] += variance[k, j] * mask[b, k, j] * work[b, j]
+            put(stack, k, get(stack, k) + pull.variance[k] * cut(mask, (y, k, x)) * first)
+        return error
 
-
-@kernel
-def _couple_buckets(mask: np.ndarray, variance: np.ndarray, work: np.ndarray) -> None:
-    """Turns each bucket's own solution into that of the pair's 2x2 system."""
-    _, count, width = mask.shape
-    first, second, shared = work[0], work[1], work[4]
-    for j in range(width):
-        shared[j] = 0
+    second, second_spread, second_error = _bucket(sensing, pull, 1, y, x, stack)
+    shared = filled(0)
     for k in range(count):
-        for j in range(width):
-            shared[j] += mask[0, k, j] * mask[1, k, j] * variance[k, j]
-    for j in range(width):
-        # Two buckets may see the same code; a little less coupling keeps their system regular.
-        coupling = float32(0.9999) * shared[j]
-        to_first, to_second = coupling / work[2, j], coupling / work[3, j]
-        gain = float32(1) / (float32(1) - to_first * to_second)
-        first[j], second[j] = (
-            gain * (first[j] - to_first * second[j]),
-            gain * (second[j] - to_second * first[j]),
-        )
+        shared += pull.variance[k] * cut(mask, (y, k, x)) * cut(mask, (y, count + k, x))
+    # Two buckets may see the same code; a little less coupling keeps their 2x2 system regular.
+    shared *= 0.9999
+    inverse = 1 / (first_spread * second_spread - shared * shared)
+    first, second = (
+        inverse * (second_spread * first - shared * second),
+        inverse * (first_spread * second - shared * first),
+    )
+    for k in range(count):
+        change = cut(mask, (y, k, x)) * first + cut(mask, (y, count + k, x)) * second
+        put(stack, k, get(stack, k) + pull.variance[k] * change)
+    return (error + second_error) / 2
+
+
+@subroutine
+def _bucket(
+    sensing: Sensing, pull: Pull, bucket: int, y: int, x: int, stack: np.ndarray
+) -> tuple[Block, Block, float]:
+    """What the step must remove, that value's prior variance, and the mean square of the misfit."""
+    corner = (y, bucket, x)
+    measured = cut(sensing.measured, corner)
+    misfit, spread = measured, filled(pull.noise)
+    for k in range(len(stack)):
+        code = cut(sensing.mask, (y, bucket * len(stack) + k, x))
+        misfit -= code * get(stack, k)
+        spread += pull.variance[k] * code * code
+    # A saturated pixel may push the estimate up, but never down.
+    floor = where_below(measured, sensing.ceiling[bucket], -1e30, 0)
+    memory = _at_least(floor, pull.keep * cut(sensing.memory, corner) + misfit)
+    paste(sensing.memory, corner, memory)
+    removed = _at_least(floor, pull.of_memory * memory + pull.of_misfit * misfit)
+    misfit = _at_least(floor, misfit)
+    return removed, spread, mean(misfit * misfit)
+
+
+@subroutine
+def _at_least(floor: Block, block: Block) -> Block:
+    return where_below(block, floor, floor, block)

@@ -10,23 +10,27 @@ from typing import Any
 import numba
 
 # NumPy's error model drops the test for division by zero, which would keep loops from vectorising.
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-# A band repeats a few rows of its neighbours' work, and waking a thread takes time.
-_MIN_BAND_ROWS = 32
+kernel = numba.njit(cache=True, **_OPTIONS)
+"""For what Python calls. numba sees changes to the kernel's own file only, so constants come as arguments."""
+
+subroutine = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
+"""For what only kernels call. It cannot allocate, and so is spared counting references to its arrays."""
 
 
-class Bands:
-    """Shares the rows of a frame out among threads, which sleep between calls, unlike numba's own."""
+class Threads:
+    """Shares a range out among threads, which sleep between calls, unlike numba's own."""
 
-    def __init__(self, height: int, threads: int) -> None:
-        count = max(1, min(threads, height // _MIN_BAND_ROWS))
-        self._bands = list(pairwise(height * band // count for band in range(count + 1)))
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._pool = ThreadPoolExecutor(count, "solver")
 
-    def run(self, function: Callable[..., None], *arguments: Any) -> None:
-        """Calls `function(first_row, end_row, *arguments)` for each band, and waits for all."""
-        others = [self._pool.submit(function, *band, *arguments) for band in self._bands[1:]]
-        function(*self._bands[0], *arguments)
+    def run(self, function: Callable[..., None], length: int, *arguments: Any, least: int = 4) -> None:
+        """Calls `function(first, end, *arguments)` on parts of `range(length)`, each `least` long or more."""
+        parts = max(1, min(self._count, length // least))
+        own, *rest = pairwise(length * part // parts for part in range(parts + 1))
+        others = [self._pool.submit(function, *bounds, *arguments) for bounds in rest]
+        function(*own, *arguments)
         for other in others:
             other.result()
