@@ -94,12 +94,12 @@ def _best_ranges(
     for feed in feeds:
         for name, values in zip(names, session.run(names, feed), strict=True):
             samples[name].append(values.ravel()[rng.integers(values.size, size=_SAMPLES_PER_CROP)])
-    return {
-        name: _best_range(
-            np.maximum(np.concatenate(parts), 0) if name in rectified else np.concatenate(parts)
-        )
-        for name, parts in samples.items()
-    }
+    ranges = {}
+    for name, parts in samples.items():
+        # One freak crop must not coarsen the steps for all others.
+        usual = sorted(parts, key=lambda part: float(np.abs(part).max()))[: len(parts) - len(parts) // 32]
+        ranges[name] = _best_range(np.concatenate(usual).clip(0 if name in rectified else -np.inf))
+    return ranges
 
 
 def _best_range(values: np.ndarray) -> tuple[np.float32, np.float32]:

@@ -71,7 +71,7 @@ class GradientStep(nn.Module):
     @staticmethod
     def start(sensing: Sensing) -> tuple[Tensor, Tensor]:
         frames = sensing.adjoint(sensing.measurement)
-        return frames, torch.zeros_like(frames)
+        return frames, frames  # It is a step from zero.
 
     def forward(
         self, sensing: Sensing, frames: Tensor, denoised: Tensor, links: list[Tensor], trust: Tensor | None
@@ -91,7 +91,9 @@ class ProjectionStep(nn.Module):
         openness, measurement = sensing.sum_over_time(sensing.mask), sensing.measurement
         pixels = measurement.shape[-1]
         sharing = torch.eye(pixels, dtype=measurement.dtype, device=measurement.device) + 0.5 / pixels
-        still = sensing.repeat_over_time((measurement @ sharing) / (openness @ sharing + 1e-3))
+        light, openness = measurement @ sharing, openness @ sharing
+        # A plain quotient would blow up the noise in a cell that stays closed.
+        still = sensing.repeat_over_time(light * openness / (openness * openness + 0.004))
         return _project(sensing, still, None)
 
     def forward(

@@ -36,6 +36,9 @@ def draw_scene(
 
 def real_scene(clip: np.ndarray, rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
     """The busier of two crops, since much footage is blank wall and sky."""
+    stride = rng.choice([1, 2, 3], p=[0.8, 0.12, 0.08])
+    if len(clip) >= stride * subframes:
+        clip = clip[rng.integers(stride) :: stride]
     starts = rng.integers(np.array(clip.shape) - (subframes, size, size) + 1, size=(2, 3))
     crops = [clip[t : t + subframes, y : y + size, x : x + size] for t, y, x in starts]
     return max(crops, key=lambda crop: float(crop[::3, ::4, ::4].std()))
@@ -49,7 +52,7 @@ def layered_scene(footage: Footage, rng: np.random.Generator, subframes: int, si
         texture, origin = max(
             (_random_texture(footage, rng) for _ in range(2 if layer else 3)), key=_contrast
         )
-        pace = np.exp(rng.uniform(np.log(0.12), np.log(3.0))) * (1.7 if layer else 1)
+        pace = np.exp(rng.uniform(np.log(0.12), np.log(4.0))) * (1.7 if layer else 1)
         is_still = layer == 0 and rng.random() < (0.45 if shapes else 0.15)
         poses = _random_poses(rng, subframes, size, pace=0 if is_still else pace)
         outline = _random_outline(rng) if layer else _EVERYWHERE
