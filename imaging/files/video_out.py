@@ -13,6 +13,8 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from subframes.imaging.files.video_settings import VideoSettings
 
 _KEY_FRAME_INTERVAL = 120
+_BT_709 = 1
+_LIMITED_RANGE = np.rint(np.linspace(16, 235, 256)).astype(np.uint8)
 _CONTAINERS = {
     # Fragments, which survive a crash, until it is closed; then an ordinary file, which players seek in.
     ".mp4": ("mp4", {"movflags": "hybrid_fragmented+frag_keyframe", "flush_packets": "1"}),
@@ -43,9 +45,7 @@ class VideoWriter:
             self._stream = self._container.add_stream("libx264", rate, options)
             self._stream.pix_fmt = "yuv420p"
             context = self._stream.codec_context
-            context.color_range = context.colorspace = context.color_primaries = context.color_trc = (
-                1  # BT.709
-            )
+            context.color_range = context.colorspace = context.color_primaries = context.color_trc = _BT_709
         else:
             self._stream = self._container.add_stream("ffv1", rate, {"level": "3", "g": "1"})
             self._stream.pix_fmt = "bgr0" if self._is_colour else "gray"
@@ -60,18 +60,26 @@ class VideoWriter:
         if np.any(self._padding):
             frames = np.pad(frames, [(0, 0), *self._padding, *[(0, 0)] * self._is_colour], "edge")
         for pixels in frames:
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if self._is_colour else "gray")
-            if self._is_h264:
-                frame = self._reformatter.reformat(
-                    frame,
-                    format="yuv420p",
-                    dst_colorspace=Colorspace.ITU709,
-                    src_color_range=ColorRange.JPEG,
-                    dst_color_range=ColorRange.MPEG,
-                )
+            frame = self._frame_of(pixels)
             frame.pts = self.length
             self._container.mux(self._stream.encode(frame))
             self.length += 1
+
+    def _frame_of(self, pixels: np.ndarray) -> av.VideoFrame:
+        if self._is_h264 and not self._is_colour:  # FFmpeg's own conversion tints grey.
+            planes = np.full((len(pixels) * 3 // 2, pixels.shape[1]), 128, np.uint8)
+            _LIMITED_RANGE.take(pixels, out=planes[: len(pixels)], mode="clip")
+            return av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if self._is_colour else "gray")
+        if not self._is_h264:
+            return frame
+        return self._reformatter.reformat(
+            frame,
+            format="yuv420p",
+            dst_colorspace=Colorspace.ITU709,
+            src_color_range=ColorRange.JPEG,
+            dst_color_range=ColorRange.MPEG,
+        )
 
     def close(self) -> None:
         if self._file.closed:

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from helpers import json_lines, run_nodes, scene_frames
+
+from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
+from subframes.imaging.files.video_in import read_video
+from subframes.nodes import streams
+
+FILE = {"capture": {"type": "capture.file", "path": "y.npy"}}
+COLOUR = {
+    "split": {"type": "bayer_split", "input": "capture"},
+    "reconstruct": {"type": "reconstruct", "input": "split"},
+    "demosaic": {"type": "demosaic", "input": "reconstruct"},
+}
+
+
+def array(source, name="array"):
+    return {name: {"type": "record.array", "input": source, "path": f"{name}.npy"}}
+
+
+def video(source, **settings):
+    return {"video": {"type": "record.video", "input": source, "directory": "video", **settings}}
+
+
+def film(folder, count, size=(32, 48), **settings):
+    np.save(folder / "mask.npy", make_mask((8, *size)))
+    camera = Camera(np.load(folder / "mask.npy"), **settings)
+    measurements = simulate(scene_frames(8 * count, size, colour=bool(camera.bayer)), camera)
+    np.save(folder / "y.npy", measurements)
+    return camera, measurements
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes", "bayes-wavelet", "gap-tv"])
+def test_changing_the_method_is_all_that_a_swap_takes(folder, method):
+    settings = {"order": "alternate", "phase": 1, "black": 16}
+    camera, measurements = film(folder, 3, **settings)
+    solve = {"solve": {"type": "reconstruct", "input": "capture", "method": method}}
+    run_nodes(folder, FILE | solve | array("solve"), **settings)
+    assert np.array_equal(np.load(folder / "array.npy"), reconstruct(measurements, camera, method=method))
+    lines = json_lines(folder / "array.npy.jsonl")[1:]
+    assert [(line["first_frame"], line["method"].split(",")[0]) for line in lines] == [
+        (first, method.replace("auto", "net")) for first in (0, 8, 16)
+    ]
+
+
+def test_large_results_travel_in_runs_and_arrive_whole(folder, monkeypatch):
+    monkeypatch.setattr(streams, "RUN_BYTES", 3 * 4 * 34 * 48)
+    camera, measurements = film(folder, 2, (33, 47), bayer="GBRG")
+    tally = run_nodes(
+        folder, FILE | COLOUR | array("demosaic") | video("demosaic", codec="ffv1"), bayer="GBRG"
+    )
+    assert np.array_equal(np.load(folder / "array.npy"), reconstruct(measurements, camera))
+    assert tally.processed["video"] == 2 and len(list(read_video(folder / "video/000001.mkv", True))) == 16
+    assert [line["first_frame"] for line in json_lines(folder / "video/000001.mkv.jsonl")[1:]] == [0, 8]
+
+
+def test_the_colour_graph_gives_back_the_scene_and_overwrites_nothing(folder):
+    np.save(folder / "mask.npy", make_mask((8, 192, 192)))
+    (folder / "video").mkdir()
+    (folder / "video/000007.mp4").write_text("an earlier take")
+    capture = {"capture": {"type": "capture.simulate", "measurements": 2, "bits": 12}}
+    run_nodes(folder, capture | COLOUR | video("demosaic"), bayer="BGGR", black=64)
+    frames, truth = (
+        np.stack(list(read_video(folder / "video/000008.mp4", True))),
+        scene_frames(16, (192, 192), True),
+    )
+    assert psnr(frames, truth).mean() > 21
+    assert np.abs(frames.mean(axis=(0, 1, 2)) - truth.mean(axis=(0, 1, 2))).max() < 3
+    assert (folder / "video/000007.mp4").read_text() == "an earlier take"
+
+
+def test_the_posterior_is_a_further_output(folder):
+    camera, measurements = film(folder, 1, buckets=2)
+    solve = {"solve": {"type": "reconstruct", "input": "capture"}}
+    run_nodes(folder, FILE | solve | array("solve") | array("solve.posterior", "deviation"), buckets=2)
+    frames, deviation = Reconstructor(camera, method="bayes").with_posterior(measurements[0])
+    assert np.array_equal(np.load(folder / "array.npy"), frames)
+    assert np.array_equal(np.load(folder / "deviation.npy"), deviation) and deviation.min() > 0
+
+
+def test_a_fallback_is_named_in_the_sidecar(folder):
+    film(folder, 2)
+    (folder / "bad.onnx").write_text("not a model")
+    run_nodes(
+        folder,
+        FILE | {"solve": {"type": "reconstruct", "input": "capture", "model": "bad.onnx"}} | video("solve"),
+    )
+    lines = json_lines(folder / "video/000001.mp4.jsonl")[1:]
+    assert len(lines) == 2 and all("bayes" in x["method"] and "bad.onnx" in x["method"] for x in lines)
+    assert lines[0]["display_scale"] == lines[1]["display_scale"] > 0
+
+
+def test_an_existing_array_is_replaced_only_on_request(folder):
+    _, measurements = film(folder, 2)
+    (folder / "array.npy").write_text("precious")
+    with pytest.raises(InputError, match="overwrite: true"):
+        run_nodes(folder, FILE | array("capture"))
+    assert (folder / "array.npy").read_text() == "precious"
+    run_nodes(folder, FILE | {"array": array("capture")["array"] | {"overwrite": True}})
+    assert np.array_equal(np.load(folder / "array.npy"), measurements)

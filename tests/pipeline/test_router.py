@@ -1,0 +1,91 @@
+"""The router against workers that act in any order."""
+
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from subframes.pipeline import protocol
+from subframes.pipeline.graph import Graph, Link, NodePlan
+from subframes.pipeline.node import Context
+from subframes.pipeline.router import Router
+from subframes.pipeline.streams import Header, Spec
+
+SPEC = Spec("numbers", (1,), "uint8")
+
+
+class Rig:
+    def __init__(self, queues, live):
+        self.links = [Link("source", "main", f"c{n}", "main", *queue) for n, queue in enumerate(queues)]
+        nodes = {"source": NodePlan("", "", {}, Context("source", {}, outputs={"main": SPEC}), live)}
+        nodes |= {
+            x.consumer: NodePlan("", "", {}, Context(x.consumer, {"main": SPEC}), False) for x in self.links
+        }
+        self.inbox, self.seen, self.dropped = defaultdict(deque), defaultdict(list), Counter()
+        self.memory, self.published = {}, 0
+        self.router = Router(
+            Graph(nodes, self.links, Path()),
+            lambda node, *event: self.inbox[node].append(event),
+            self.dropped,
+        )
+        self.router.start()
+
+    def publish(self):
+        if not self.inbox["source"]:
+            return False
+        slot = self.inbox["source"].popleft()[2]
+        self.memory[slot] = self.published
+        self.router.publish("source", "main", slot, Header(self.published, 0, 0, 0, None, {}))
+        self.published += 1
+        return True
+
+    def consume(self, name):
+        if not self.inbox[name] or self.inbox[name][0][0] == protocol.END:
+            return False
+        verb, _, *arguments = self.inbox[name].popleft()
+        if verb == protocol.MESSAGE:
+            assert self.memory[arguments[0]] == arguments[1].sequence, "the slot was reused while it was held"
+            self.seen[name].append((arguments[1].sequence, "delivered"))
+        else:
+            gap = arguments[0]
+            self.seen[name] += [(gap.first + n, gap.place) for n in range(gap.length)]
+        self.router.done(name, "main")
+        return True
+
+
+queues = st.lists(
+    st.tuples(st.integers(1, 4), st.sampled_from(["block", "drop_oldest"])), min_size=1, max_size=3
+)
+
+
+@settings(max_examples=200)
+@given(queues, st.booleans(), st.lists(st.integers(-4, 2), min_size=20, max_size=150))
+def test_each_message_is_delivered_or_counted_in_order(queues, live, moves):
+    rig = Rig(queues, live)
+    may_wait = not live and any(policy == "block" for _, policy in queues)
+    for move in moves:
+        if move < 0:
+            assert rig.publish() or may_wait
+        else:
+            rig.consume(f"c{move}")
+    rig.router.finished("source")
+    for link in rig.links:
+        name = link.consumer
+        while rig.consume(name):
+            pass
+        assert list(rig.inbox[name]) == [(protocol.END,)]
+        assert [sequence for sequence, _ in rig.seen[name]] == list(range(rig.published))
+        assert Counter(fate for _, fate in rig.seen[name])[name] == rig.dropped[name]
+        if link.policy == "block" and not live:
+            assert rig.dropped[name] == 0
+
+
+def test_a_stuck_consumer_keeps_the_newest_or_by_choice_the_oldest():
+    rig = Rig([(2, "drop_oldest"), (2, "block")], live=True)
+    for _ in range(100):
+        rig.publish()
+    while rig.consume("c0") | rig.consume("c1"):
+        pass
+    assert [n for n, fate in rig.seen["c0"] if fate == "delivered"] == [0, 98, 99]
+    assert [n for n, fate in rig.seen["c1"] if fate == "delivered"] == [0, 1, 2]

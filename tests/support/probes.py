@@ -1,0 +1,126 @@
+"""Nodes as a user would write them, for putting the engine to work."""
+
+import itertools
+import json
+import os
+import time
+from typing import Literal
+
+import numpy as np
+
+from subframes import Node, Params, Source
+from subframes.pipeline.streams import Capture, Spec
+from subframes.validation import ConfigPath
+
+
+class Counter(Source):
+    """Each message is filled with its sequence number."""
+
+    class Params(Params):
+        count: int | None = None
+        live: bool = False
+        interval: float = 0
+        skip: tuple[int, ...] = ()
+        shape: tuple[int, ...] = (256, 256)
+        kind: str = "numbers"
+
+    @property
+    def live(self):
+        return self.params.live
+
+    def describe(self):
+        return Spec(self.params.kind, self.params.shape, "float32", length=self.params.count)
+
+    def read(self):
+        for number in itertools.islice(itertools.count(), self.params.count):
+            self.wait(self.params.interval)
+            if number not in self.params.skip:
+                yield Capture(
+                    np.full(self.params.shape, number, np.float32), number, notes={"origin": "counter"}
+                )
+
+
+class Probe(Node):
+    """Writes a JSON line for everything that happens to it. With `hold`, it sticks until that file exists."""
+
+    class Params(Params):
+        path: ConfigPath
+        delay: float = 0
+        hold: ConfigPath | None = None
+
+    def describe(self):
+        return None
+
+    def start(self):
+        self.file = self.params.path.open("a", buffering=1)
+
+    def process(self, message, outputs):
+        while self.params.hold and not self.params.hold.exists():
+            time.sleep(0.01)
+        time.sleep(self.params.delay)  # Before reading, so that a slot reused too soon would show.
+        data = message.data
+        self.note(
+            **message.header._asdict(),
+            input=message.input,
+            shape=data.shape,
+            dtype=data.dtype.name,
+            writable=data.flags.writeable,
+            low=float(data.min()),
+            high=float(data.max()),
+            pid=os.getpid(),
+        )
+
+    def skip(self, gap):
+        self.note(gap=gap.first, length=gap.length, place=gap.place)
+
+    def finish(self):
+        self.note(finished=True)
+
+    def close(self):
+        self.note(closed=True)
+
+    def note(self, **values):
+        self.file.write(json.dumps(values) + "\n")
+
+
+class PairProbe(Probe):
+    input_names = ("left", "right")
+
+
+class Add(Node):
+    class Params(Params):
+        amount: float = 1
+
+    def describe(self):
+        return {"main": self.input, "negated": self.input}
+
+    def process(self, message, outputs):
+        outputs.send(message.data + self.params.amount)
+        with outputs.write("negated") as negated:
+            np.negative(message.data, out=negated)
+
+
+class Faulty(Node):
+    class Params(Params):
+        how: Literal["start", "raise", "crash", "hang", "wrong_shape"]
+        at: int = 3
+
+    def start(self):
+        if self.params.how == "start":
+            raise ZeroDivisionError("at the start")
+
+    def process(self, message, outputs):
+        if message.header.sequence != self.params.at:
+            outputs.send(message.data)
+        elif self.params.how == "raise":
+            raise ZeroDivisionError("on purpose")
+        elif self.params.how == "crash":
+            os.kill(os.getpid(), 9)
+        elif self.params.how == "hang":
+            time.sleep(1000)
+        else:
+            outputs.send(message.data[0])
+
+
+class Incomplete(Node):
+    pass
