@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-FOLDERS = cli configs export imaging nodes pipeline
+FOLDERS = cli configs export imaging nodes pipeline systemd
 # A range would fetch a CUDA build of several GB even where a CPU build is at hand.
 TORCH ?= torch==2.13.0
 

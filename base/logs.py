@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog.typing import Processor
@@ -12,10 +13,12 @@ class _StandardError:
     """Looks the stream up for each line, because a progress bar replaces it while it shows."""
 
     def write(self, text: str) -> None:
-        sys.stderr.write(text)
+        with suppress(OSError):  # A closed terminal or a full disk must not stop a recording.
+            sys.stderr.write(text)
 
     def flush(self) -> None:
-        sys.stderr.flush()
+        with suppress(OSError):
+            sys.stderr.flush()
 
 
 def _renderers() -> list[Processor]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,52 @@ def resolve_path(value: object, info: ValidationInfo) -> Path:
     return folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
 
 
+def _with_unit(units: Mapping[str, float], example: str, may_be_zero: bool = False) -> BeforeValidator:
+    def parse(value: object) -> float:
+        match = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?) ?([a-z]*)", str(value).strip().lower())
+        if (
+            not match
+            or match[2] not in units
+            or not (may_be_zero or float(match[1]))
+            or float(match[1]) > 1e18
+        ):
+            raise ValueError(f"should be an amount such as {example}, not `{value}`")
+        return float(match[1]) * units[match[2]]
+
+    return BeforeValidator(parse)
+
+
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS |= {
+    f"{word}{s}": _SECONDS[word[0]] for word in ("second", "minute", "hour", "day", "week") for s in ("", "s")
+}
+_BYTES = {"b": 1.0} | {
+    f"{letter}{ending}": base ** (power + 1)
+    for power, letter in enumerate("kmgt")
+    for ending, base in (("", 1e3), ("b", 1e3), ("ib", 1024.0))
+}
+
+
+def _moment(value: object) -> float | datetime:
+    try:
+        return (
+            float(str(value))
+            if re.fullmatch(r"[\d.]+", str(value))
+            else datetime.fromisoformat(str(value).replace("Z", "+00:00"))
+        )
+    except ValueError:
+        raise ValueError(f"should be seconds, or a time like 2027-01-31T14:05:00, not `{value}`") from None
+
+
+Moment = Annotated[float | datetime, BeforeValidator(_moment)]
+"""Seconds from the start, or a date and time, which is local unless it has an offset."""
 ConfigPath = Annotated[Path, BeforeValidator(resolve_path)]
+Duration = Annotated[float, _with_unit(_SECONDS, "90s, 30min, 12h or 7d")]
+Span = Annotated[float, _with_unit(_SECONDS, "0, 200ms or 2s", may_be_zero=True)]
+"""Both are in seconds."""
+# A limit of `500` would be meant as gigabytes, and delete everything. So a size needs its unit.
+Size = Annotated[float, _with_unit(_BYTES, "500MB or 2TB")]
+"""In bytes."""
 
 
 def problems(error: ValidationError, known_keys: Iterable[str] = ()) -> dict[Keys, str]:

@@ -10,8 +10,7 @@ from pydantic import ValidationError
 
 from subframes.document import Document, Model
 from subframes.errors import InputError
-from subframes.imaging.camera import SensorSettings
-from subframes.imaging.files.camera_file import read_camera_settings, read_checked_mask
+from subframes.imaging.files.camera_file import CameraKeys, read_camera_settings, with_files_read
 from subframes.validation import problems
 
 
@@ -20,15 +19,15 @@ def from_options(model: type[Model], defaults: Mapping[str, Any] = {}, /, **opti
     try:
         return model(**{**defaults, **{name: value for name, value in options.items() if value is not None}})
     except ValidationError as error:
-        lines = [f"--{str(keys[0]).replace('_', '-')}: {text}" for keys, text in problems(error).items()]
+        found = problems(error).items()
+        lines = [f"--{str(keys[0]).replace('_', '-')}: {text}" if keys else text for keys, text in found]
         raise InputError("\n".join(lines)) from error
 
 
 def camera_options(camera_file: Path | None, mask: Path | None, **options: Any) -> dict[str, Any]:
     """What the command line says of the camera. Options override the camera file."""
     settings = read_camera_settings(Document(camera_file)) if camera_file else {}
-    settings |= from_options(SensorSettings, **options).model_dump(exclude_unset=True)
-    return settings | ({"mask": read_checked_mask(mask)} if mask else {})
+    return settings | with_files_read(from_options(CameraKeys, mask=mask, **options))
 
 
 def parse_size(text: str) -> tuple[int, int]:

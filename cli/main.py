@@ -12,8 +12,9 @@ import typer
 from subframes.errors import InputError, RunError
 
 _COMMANDS = {
-    "Graphs": ("demo", "init", "validate", "graph", "run"),
-    "Files": ("reconstruct", "simulate", "evaluate", "mask"),
+    "Graphs": ("demo", "init", "validate", "graph", "run", "service"),
+    "Recordings": ("verify", "fill"),
+    "Files": ("reconstruct", "simulate", "evaluate", "mask", "calibrate"),
     "Models": ("train", "export"),
 }
 

@@ -16,7 +16,7 @@ SetOption = Annotated[
     list[str] | None, Option("--set", metavar="NODE.KEY=VALUE", help="Override a setting; may be repeated.")
 ]
 CameraOption = Annotated[Path | None, Option(help="A YAML file that describes the camera.")]
-MaskOption = Annotated[Path | None, Option(help="The mask (.npy, .npz or .mat); overrides the camera's.")]
+MaskOption = Annotated[Path | None, Option(help="The mask, in any kind of file; overrides the camera's.")]
 BayerOption = Annotated[str | None, Option(help="RGGB, BGGR, GRBG or GBRG, for a colour sensor.")]
 TransferOption = Annotated[str | None, Option(help="linear (a sensor), or srgb (made straight from video).")]
 MethodOption = Annotated[str, Option(help="auto, net, bayes, bayes-wavelet or gap-tv.")]
@@ -24,6 +24,14 @@ ModelOption = Annotated[str, Option(help="`fast`, or an ONNX file from `subframe
 ProviderOption = Annotated[str, Option(help="auto, tensorrt, cuda or cpu.")]
 PrecisionOption = Annotated[str, Option(help="auto, fp32, fp16 or int8, for a shipped model.")]
 StepsOption = Annotated[int | None, Option(help="Iterations of a training-free method.")]
+CheckMaskOption = Annotated[bool, Option(help="Stop if the measurements were not taken through this mask.")]
+BlackOption = Annotated[float | None, Option(help="The sensor's counts in the dark.")]
+VariableOption = Annotated[str | None, Option(help="The measurements' name in the file.")]
+MaskVariableOption = Annotated[str | None, Option(help="The mask's name in its file.")]
+AxesOption = Annotated[str | None, Option(help="time-first or time-last, where the shape does not tell.")]
+FormatOption = Annotated[
+    str | None, Option("--format", help="For headerless frames: uint8, uint12, uint16, mipi12, 12p...")
+]
 ThreadsOption = Annotated[int | None, Option(min=1, help="Threads to use; all cores if left out.")]
 SeedOption = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]

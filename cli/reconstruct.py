@@ -12,12 +12,25 @@ from subframes.errors import InputError
 
 
 def reconstruct(
-    measurements: Annotated[Path, Argument(metavar="INPUT", help="Measurements: .npy, .npz or .mat.")],
+    measurements: Annotated[
+        Path, Argument(metavar="INPUT", help="A file, a folder of images or a recording.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="A video (.mp4, .mkv, .mov) or a linear .npy.")],
     camera: options.CameraOption = None,
     mask: options.MaskOption = None,
     bayer: options.BayerOption = None,
     transfer: options.TransferOption = None,
+    black: options.BlackOption = None,
+    white: Annotated[float | None, Option(help="The counts at which the sensor saturates.")] = None,
+    variable: options.VariableOption = None,
+    mask_variable: options.MaskVariableOption = None,
+    axes: options.AxesOption = None,
+    mask_axes: options.AxesOption = None,
+    pixel_format: options.FormatOption = None,
+    stride: Annotated[int | None, Option(help="For headerless frames: bytes from row to row.")] = None,
+    shift: Annotated[int | None, Option(help="For headerless frames: bits below each value.")] = None,
+    start: Annotated[str | None, Option(help="In a recording: seconds from its start, or a time.")] = None,
+    end: Annotated[str | None, Option(help="Like --start.")] = None,
     method: options.MethodOption = "auto",
     model: options.ModelOption = "fast",
     provider: options.ProviderOption = "auto",
@@ -25,6 +38,7 @@ def reconstruct(
     steps: options.StepsOption = None,
     priors: Annotated[str | None, Option(help="default, or `paper` for bayes-wavelet as published.")] = None,
     threads: options.ThreadsOption = None,
+    check_mask: options.CheckMaskOption = True,
     posterior: Annotated[Path | None, Option(help="A .npy for each value's standard deviation.")] = None,
     codec: Annotated[str | None, Option(help="h264, or ffv1 (lossless, in .mkv).")] = None,
     fps: Annotated[float | None, Option(help="The video's playback rate; 30 if left out.")] = None,
@@ -33,15 +47,14 @@ def reconstruct(
     white_balance: Annotated[str | None, Option(help="Gains for video as R,G,B, or auto.")] = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
-    """Turn a file of measurements into a video or an array."""
+    """Turn measurements into a video or an array."""
     import time
 
     from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
     from subframes.cli.terminal import progress_bars
     from subframes.imaging.conversion import Target, convert
     from subframes.imaging.display import Display, DisplaySettings
-    from subframes.imaging.files.arrays import open_measurements
-    from subframes.imaging.files.camera_file import camera_for, scene_meta
+    from subframes.imaging.files.inputs import InputSettings, open_input
     from subframes.imaging.files.output import check_writable
     from subframes.imaging.files.video_settings import VIDEO_SUFFIXES, VideoSettings
     from subframes.imaging.reconstruction import Reconstructor
@@ -56,6 +69,7 @@ def reconstruct(
         steps=steps,
         priors=priors,
         threads=threads,
+        check_mask=check_mask,
     )
     if output.suffix.lower() not in (".npy", *VIDEO_SUFFIXES):
         raise InputError(f"{output}: name a .npy, or a video: {', '.join(VIDEO_SUFFIXES)}")
@@ -64,27 +78,32 @@ def reconstruct(
     for path in filter(None, (output, posterior)):
         check_is_not_an_input(path, measurements, mask)
         check_writable(path, overwrite)
-    described = camera_for(measurements, camera_options(camera, mask, bayer=bayer, transfer=transfer))
-    stack = open_measurements(measurements, described)
+    levels = options.given(bayer=bayer, transfer=transfer, black=black, white=white)
+    given = camera_options(camera, mask, mask_variable=mask_variable, mask_axes=mask_axes, **levels)
+    dump = options.given(format=pixel_format, stride=stride, shift=shift)
+    choice = from_options(InputSettings, variable=variable, axes=axes, start=start, end=end, **dump)
+    opened = open_input(measurements, given, choice)
 
     target = Target(output, posterior, overwrite)
     if output.suffix.lower() != ".npy":
         target.video = from_options(VideoSettings, codec=codec, fps=fps, crf=crf)
         target.video.check_suffix(output)
         gains = white_balance.split(",") if white_balance and white_balance != "auto" else white_balance
-        scale_or_white = scale or scene_meta(measurements).get("scene_white")
+        scale_or_white = scale or opened.meta.get("scene_white")
         look = from_options(DisplaySettings, scale=scale_or_white, white_balance=gains)
-        target.display = Display(look, described.transfer)
+        target.display = Display(look, opened.camera.transfer)
     elif video_only := options.given(codec=codec, fps=fps, crf=crf, scale=scale, white_balance=white_balance):
         raise InputError(
             f"--{next(iter(video_only)).replace('_', '-')} is for video; a .npy is always linear"
         )
 
-    reconstructor = Reconstructor(described, **solver.model_dump())
-    start = time.perf_counter()
+    reconstructor = Reconstructor(opened.camera, **solver.model_dump())
+    began = time.perf_counter()
     with progress_bars() as bars:
-        convert(bars.track(stack, len(stack), description="Reconstructing"), reconstructor, target)
-    frames, seconds = len(stack) * described.subframes, time.perf_counter() - start
+        frames = convert(
+            bars.track(opened.read(), opened.length, description="Reconstructing"), reconstructor, target
+        )
+    seconds = time.perf_counter() - began
     print(
         f"Wrote {frames} frames to {output} at {frames / seconds:.0f} frames/s ({reconstructor.description})"
     )

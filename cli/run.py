@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import signal
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from typer import Exit
@@ -15,19 +18,26 @@ if TYPE_CHECKING:
 
 
 def run(config: ConfigArgument, overrides: SetOption = None) -> None:
-    """Run a graph until its stream ends. Ctrl-C stops capture, and lets what is queued finish."""
+    """Run a graph until its stream ends.
+
+    Ctrl-C stops capture, and lets what is queued finish. SIGHUP reloads, and SIGUSR1 fires triggers.
+    """
+    for number in (signal.SIGHUP, signal.SIGUSR1):  # Until the graph runs, either would end the program.
+        signal.signal(number, lambda *_: None)
     from subframes.nodes.catalogue import load_graph
 
-    run_graph(load_graph(config, overrides or ()))
+    read = partial(load_graph, config, overrides or ())
+    run_graph(read(), read)
 
 
-def run_graph(graph: Graph) -> Tally:
+def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Tally:
     from subframes.cli.terminal import progress_bars
     from subframes.logs import log
     from subframes.pipeline.supervisor import Supervisor
 
-    supervisor = Supervisor(graph)
+    supervisor = Supervisor(graph, read_again)
     signals: list[int] = []
+    had_terminal = os.isatty(2)
 
     def stop(number: int, frame: object) -> None:
         signals.append(number)
@@ -35,6 +45,12 @@ def run_graph(graph: Graph) -> Tally:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    # On a terminal SIGHUP also means that the window has closed, and the logs have nowhere to go.
+    signal.signal(
+        signal.SIGHUP,
+        lambda *caught: stop(*caught) if had_terminal and not os.isatty(2) else supervisor.reload(),
+    )
+    signal.signal(signal.SIGUSR1, lambda *_: supervisor.poke())
     bars = progress_bars()
     ends = {
         name: plan for name, plan in graph.nodes.items() if plan.context.inputs and not plan.context.taken
@@ -55,7 +71,7 @@ def run_graph(graph: Graph) -> Tally:
         tally = supervisor.run(show)
     finally:
         bars.stop()
-    counts = {name: dict(getattr(tally, name)) for name in ("captured", "processed", "dropped")}
+    counts = {name: dict(getattr(tally, name)) for name in ("captured", "processed", "dropped", "restarts")}
     log.info("finished", seconds=round(tally.seconds, 3), **counts)
     if tally.stopped_early:
         log.warning("stopped before the end of the input, so the output is shorter")

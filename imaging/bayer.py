@@ -16,6 +16,20 @@ def plane_offsets(order: BayerOrder) -> list[tuple[int, int]]:
     return [(row, column), (row, 1 - column), (1 - row, column), (1 - row, 1 - column)]
 
 
+def shifted_order(order: BayerOrder, row: int, column: int) -> BayerOrder:
+    """The order of a frame whose first pixel is this one, read in either direction."""
+    red = order.index("R") ^ (2 * (row % 2) + column % 2)
+    return next(other for other in BAYER_ORDERS if other.index("R") == red)
+
+
+def join_planes(planes: np.ndarray, order: BayerOrder) -> np.ndarray:
+    """`(4, H/2, W/2)` back to a mosaic."""
+    mosaic = np.empty((2 * planes.shape[1], 2 * planes.shape[2]), planes.dtype)
+    for (row, column), plane in zip(plane_offsets(order), planes, strict=True):
+        mosaic[row::2, column::2] = plane
+    return mosaic
+
+
 def plane_size(height: int, width: int) -> tuple[int, int]:
     return (height + 1) // 2, (width + 1) // 2
 

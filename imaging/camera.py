@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from subframes.errors import InputError
 from subframes.imaging.bayer import BayerOrder, mosaic_of, plane_size
+from subframes.imaging.geometry import Geometry, Readout
 from subframes.imaging.masks import normalise_mask
 from subframes.imaging.transfer import Transfer
 
@@ -31,6 +32,8 @@ class SensorSettings(BaseModel):
     black: PerBucket = 0
     white: PerBucket | None = None
     gain: PerBucket = 1
+    noise: float | None = Field(default=None, ge=0)
+    """The standard deviation of a dark pixel, in counts. A simulation adds it."""
     buckets: Literal[1, 2] = 1
     order: Literal["forward", "alternate"] = "forward"
     phase: Literal[0, 1] = 0
@@ -47,8 +50,11 @@ class Camera(SensorSettings):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     mask: np.ndarray = Field(repr=False)
+    readout: Readout = Field(repr=False)
 
-    def __init__(self, mask: np.ndarray, **settings: Any) -> None:
+    def __init__(self, mask: np.ndarray, bad_pixels: np.ndarray | None = None, **settings: Any) -> None:
+        """The keywords are those of `SensorSettings` and `Geometry`. The latter are folded into the mask."""
+        geometry = Geometry(**{key: settings.pop(key) for key in Geometry.model_fields if key in settings})
         mask = normalise_mask(mask)
         if mask.ndim == 4:
             settings.setdefault("buckets", 2)
@@ -56,7 +62,10 @@ class Camera(SensorSettings):
                 raise InputError(f"a mask of shape {mask.shape} must be (2, T, H, W), with `buckets: 2`")
         elif settings.get("buckets") == 2:
             mask = np.stack([mask, np.maximum(1 - mask, 0)])
-        super().__init__(mask=mask, **settings)  # type: ignore[call-arg]
+        mask, settings["bayer"], readout = geometry.arrange(
+            mask, SensorSettings(**settings).bayer, bad_pixels
+        )
+        super().__init__(mask=mask, readout=readout, **settings)  # type: ignore[call-arg]
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Camera:
@@ -81,7 +90,15 @@ class Camera(SensorSettings):
     @property
     def settings(self) -> dict[str, Any]:
         """All but the mask, as JSON values."""
-        return self.model_dump(mode="json", exclude={"mask"})
+        return self.model_dump(mode="json", exclude={"mask", "readout"})
+
+    def with_white(self, white: float | None) -> Camera:
+        """Where its pixel format ends, unless it saturates sooner."""
+        if white is None or self.white is not None:
+            return self
+        if np.max(self.black) >= white:
+            raise InputError(f"black ({self.black}) must lie below the highest count, {white}")
+        return self.model_copy(update={"white": float(white)})
 
     @property
     def subframes(self) -> int:
@@ -154,16 +171,19 @@ class Camera(SensorSettings):
         return self.light_of(np.broadcast_to(_by_bucket(white), (self.buckets, 1, 1))).ravel()
 
     def check_measurement_shape(self, shape: tuple[int, ...], source: object = "the measurement") -> None:
-        if shape == self.measurement_shape:
+        if self.readout.accepts(shape):
             return
         cure = "use the mask that it was taken with"
         if shape == self.measurement_shape[::-1]:
             cure = "one of them is transposed"
         elif shape == (2, *self.size):
             cure = "for a two-bucket sensor, set `buckets: 2`"
-        raise InputError(
-            f"{source} is {_sized(shape)}, but the mask is for {_sized(self.measurement_shape)}; {cure}"
-        )
+        elif shape in ((self.size[0], 2 * self.size[1]), (2 * self.size[0], self.size[1])):
+            cure = "for a two-bucket sensor, set `buckets: 2` and `bucket_layout`"
+        elif max(self.size) <= 64:
+            cure += ", or if it is a tile to be repeated, set the camera's `size`"
+        wanted = _sized(self.readout.frame_shape(whole_sensor=True))
+        raise InputError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {cure}")
 
     def _mask_at(self, sequence: int) -> np.ndarray:
         return np.flip(self.mask, -3) if self.is_reversed(sequence) else self.mask

@@ -14,6 +14,7 @@ from subframes.imaging.display import Display
 from subframes.imaging.files.frame_file import FrameFile, claim_partial
 from subframes.imaging.files.video_settings import VideoSettings
 from subframes.imaging.reconstruction import Reconstructor
+from subframes.imaging.recordings.raw_format import Measurement
 
 
 @dataclass
@@ -25,8 +26,8 @@ class Target:
     display: Display | None = None
 
 
-def convert(measurements: Iterable[np.ndarray], reconstructor: Reconstructor, target: Target) -> None:
-    """The files appear whole or not at all."""
+def convert(measurements: Iterable[Measurement], reconstructor: Reconstructor, target: Target) -> int:
+    """Returns the number of frames. The files appear whole or not at all."""
     camera, files = reconstructor.camera, {}
     try:
         for path, video in ((target.path, target.video), (target.posterior_path, None)):
@@ -42,32 +43,44 @@ def convert(measurements: Iterable[np.ndarray], reconstructor: Reconstructor, ta
         raise
     for path, file in files.items():
         file.move_to(path, target.overwrite)
+    return files[target.path].length
+
+
+def notes_of(measurement: Measurement, method: str) -> dict[str, Any]:
+    """Its line in a sidecar."""
+    clock = {"host_ns": measurement.host_ns} if measurement.host_ns else {}
+    return {**measurement.notes, "method": method, "sensor_seconds": measurement.sensor_seconds, **clock}
 
 
 def _fill(
     files: list[FrameFile],
-    measurements: Iterable[np.ndarray],
+    measurements: Iterable[Measurement],
     reconstructor: Reconstructor,
     display: Display | None,
 ) -> None:
-    def write(results: Iterable[np.ndarray], sequence: int, notes: dict[str, Any]) -> None:
+    def write(results: Iterable[np.ndarray], sequence: int, lacking: int, notes: dict[str, Any]) -> None:
         for file, frames in zip(files, results, strict=True):
+            if lacking:
+                file.sidecar.gap(sequence - lacking, lacking, "recording")
             file.append(frames, sequence, notes)
 
     # One measurement is written while the next is solved.
     with ThreadPoolExecutor(1) as writer:
         pending: list[Future[None]] = []
-        for sequence, measurement in enumerate(measurements):
-            arguments = measurement, sequence, display
+        expected = 0
+        for measurement in measurements:
+            sequence, lacking, expected = (
+                measurement.sequence,
+                measurement.sequence - expected,
+                measurement.end,
+            )
+            arguments = measurement.data, sequence, display, measurement.notes.get("cycle")
             results = (
                 reconstructor.with_posterior(*arguments) if len(files) > 1 else (reconstructor(*arguments),)
             )
-            notes = {
-                "method": reconstructor.description,
-                "sensor_seconds": sequence / reconstructor.camera.fps,
-            }
+            notes = notes_of(measurement, reconstructor.description)
             pending.append(
-                writer.submit(write, results, sequence, notes | (display.notes if display else {}))
+                writer.submit(write, results, sequence, lacking, notes | (display.notes if display else {}))
             )
             if len(pending) > 1:
                 pending.pop(0).result()

@@ -12,8 +12,8 @@ import numpy as np
 
 from subframes.errors import InputError
 from subframes.imaging.camera import Camera
-from subframes.imaging.files.arrays import Stack
 from subframes.imaging.files.camera_file import scene_meta
+from subframes.imaging.files.stored import Stack
 from subframes.imaging.reconstruction import Reconstructor
 from subframes.imaging.scores import psnr, ssim
 from subframes.imaging.solvers.settings import SolverSettings

@@ -20,7 +20,7 @@ def check_mask_shape(shape: tuple[int, ...]) -> None:
     if not 2 <= subframes <= MAX_SUBFRAMES:
         raise InputError(
             f"a mask has 2 to {MAX_SUBFRAMES} subframes, but shape {shape} gives {subframes}; "
-            "arrays are time first (T, H, W), and only MATLAB files are time last"
+            "arrays are time first, as (T, H, W)"
         )
     if min(height, width) < 2 or subframes * height * width > MAX_MASK_VALUES:
         raise InputError(f"a mask is at least 2x2 and has at most 2^30 values, but its shape is {shape}")
@@ -77,7 +77,8 @@ def normalise_mask(mask: np.ndarray) -> np.ndarray:
         raise InputError("the mask never opens: it has no value above 0")
     if lowest < 0 or highest > 1:
         level = np.percentile(mask, 99)
-        mask /= np.float32(level if level > 0 else highest)
+        if abs(level - 1) > 1e-5:  # So that a stored one comes back bit for bit.
+            mask /= np.float32(level if level > 0 else highest)
     return mask
 
 

@@ -11,6 +11,7 @@ from subframes.errors import InputError, SettingError
 from subframes.imaging.bayer import split_planes
 from subframes.imaging.camera import Camera
 from subframes.imaging.display import Display
+from subframes.imaging.mask_watch import MaskWatch
 from subframes.imaging.solvers.methods import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.white_level import WhiteLevel
@@ -30,6 +31,9 @@ class Reconstructor:
         self.settings = SolverSettings(**settings)
         mask = solver_mask(camera)
         self._planes_shape = (len(mask), camera.buckets, *mask.shape[-2:])
+        self._mask_watch = MaskWatch(camera) if self.settings.check_mask else None
+        # What a pixel reads that never opens, or is marked as bad, says nothing of the scene.
+        self._blind = np.nonzero(~mask.any(axis=2))
         self._white_level = WhiteLevel(mask)
         self._solver = build_solver(mask, self.settings, self.settings.threads or available_cores())
 
@@ -39,19 +43,27 @@ class Reconstructor:
         return self._solver.description
 
     def __call__(
-        self, measurement: np.ndarray, sequence: int = 0, display: Display | None = None
+        self,
+        measurement: np.ndarray,
+        sequence: int = 0,
+        display: Display | None = None,
+        cycle: int | None = None,
     ) -> np.ndarray:
         """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera; with a display, as uint8.
 
         `sequence` is the measurement's number, which matters only with `order: alternate`.
         """
-        return self._frames_of(self._solve_whole(measurement, sequence, posterior=False)[0], display)
+        return self._frames_of(self._solve_whole(measurement, sequence, False, cycle)[0], display)
 
     def with_posterior(
-        self, measurement: np.ndarray, sequence: int = 0, display: Display | None = None
+        self,
+        measurement: np.ndarray,
+        sequence: int = 0,
+        display: Display | None = None,
+        cycle: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The subframes, and the posterior standard deviation of each of their linear values."""
-        solved, deviation = self._solve_whole(measurement, sequence, posterior=True)
+        solved, deviation = self._solve_whole(measurement, sequence, True, cycle)
         return self._frames_of(solved, display), self._frames_of(deviation, None, is_deviation=True)
 
     def solve_into(
@@ -65,11 +77,14 @@ class Reconstructor:
     ) -> None:
         """The step that the graph runs: from the camera's `planes_shape` to its `solved_shape`.
 
+        If the mask does not fit, it raises `WrongMaskError`, though only once it has filled `out`.
+
         `cycle` is the place in the mask's cycle, where that does not follow from `sequence`.
         """
         if deviation is not None:
             _check_has_posterior(self.settings)
         light = self.camera.light_of(counts.reshape(self._planes_shape))
+        light[self._blind] = 0
         white = self._white_level(light)
         if not np.isfinite(white).all():
             raise InputError(f"measurement {sequence} holds NaN or infinite values")
@@ -85,18 +100,25 @@ class Reconstructor:
                 )
                 by_plane = target.swapaxes(0, 1) if self.camera.bayer else target[None]
                 np.multiply(source, white[:, None, None, None], out=by_plane)
+        if self._mask_watch:
+            self._mask_watch.check(light[:, 0], sequence)
 
     def warm_up(self, posterior: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
-        self._solve_whole(grey, 0, posterior)
+        self._solve_whole(grey, 0, posterior, None)
+        if self._mask_watch:
+            self._mask_watch.reset()
 
-    def _solve_whole(self, measurement: np.ndarray, sequence: int, posterior: bool) -> list[np.ndarray]:
+    def _solve_whole(
+        self, measurement: np.ndarray, sequence: int, posterior: bool, cycle: int | None
+    ) -> list[np.ndarray]:
         camera, measurement = self.camera, np.asarray(measurement)
         camera.check_measurement_shape(measurement.shape)
+        measurement = camera.readout(measurement)
         counts = split_planes(measurement, camera.bayer) if camera.bayer else measurement
         results = [np.empty(camera.solved_shape, np.float32) for _ in range(1 + posterior)]
-        self.solve_into(counts, sequence, *results)
+        self.solve_into(counts, sequence, *results, cycle=cycle)
         return results
 
     def _frames_of(
@@ -114,7 +136,7 @@ class Reconstructor:
 def reconstruct(measurements: np.ndarray, camera: Camera, **settings: Any) -> np.ndarray:
     """One measurement, or N along a first axis, to `(N*T, H, W)` or `(N*T, H, W, 3)`."""
     measurements = np.asarray(measurements)
-    if measurements.ndim <= len(camera.measurement_shape):
+    if measurements.ndim <= 2 or camera.readout.accepts(measurements.shape):
         measurements = measurements[None]
     camera.check_measurement_shape(measurements.shape[1:])
     reconstructor = Reconstructor(camera, **settings)

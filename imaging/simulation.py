@@ -44,6 +44,10 @@ def measure(
         light = rng.poisson(np.maximum(light, 0) * (sensor.photons / white)) * (white / sensor.photons)
     if sensor.noise:
         light = light + sensor.noise * white * rng.standard_normal(light.shape, dtype=np.float32)
+    if camera.noise:
+        light = light + camera.noise / np.mean(camera.gain) * rng.standard_normal(
+            light.shape, dtype=np.float32
+        )
     counts = camera.counts_of(light)
     if sensor.bits:
         counts = np.clip(np.rint(counts), 0, 2**sensor.bits - 1)
@@ -74,10 +78,7 @@ class Filming:
     def __init__(self, video: Path | None, camera: Camera, sensor: SensorNoise) -> None:
         from subframes.imaging.files.arrays import ARRAY_SUFFIXES, open_frames
 
-        if sensor.bits and camera.white is None:
-            if np.max(camera.black) >= 2**sensor.bits - 1:
-                raise InputError(f"black ({camera.black}) does not fit into {sensor.bits} bits")
-            camera = camera.model_copy(update={"white": float(2**sensor.bits - 1)})
+        camera = camera.with_white(sensor.bits and 2**sensor.bits - 1)
         if sensor.bits and camera.white is not None and np.max(camera.white) >= 2**sensor.bits:
             raise InputError(f"white ({camera.white}) does not fit into {sensor.bits} bits")
         self.camera, self._video, self.sensor = camera, video, sensor

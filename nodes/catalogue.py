@@ -14,9 +14,14 @@ from subframes.pipeline.planning import plan_graph
 BUILT_IN = {
     "capture.file": "subframes.nodes.capture_file:CaptureFile",
     "capture.simulate": "subframes.nodes.capture_simulate:CaptureSimulate",
+    "capture.v4l2": "subframes.nodes.capture_v4l2:CaptureV4l2",
+    "capture.genicam": "subframes.nodes.capture_genicam:CaptureGenicam",
+    "capture.pipe": "subframes.nodes.capture_pipe:CapturePipe",
+    "trigger": "subframes.nodes.trigger:Trigger",
     "bayer_split": "subframes.nodes.bayer_split:BayerSplit",
     "reconstruct": "subframes.nodes.reconstruct:Reconstruct",
     "demosaic": "subframes.nodes.demosaic:Demosaic",
+    "record.raw": "subframes.nodes.record_raw:RecordRaw",
     "record.array": "subframes.nodes.record_array:RecordArray",
     "record.video": "subframes.nodes.record_video:RecordVideo",
 }

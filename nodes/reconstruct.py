@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationInfo, field_validator
 
+from subframes.imaging.mask_fit import WrongMaskError
 from subframes.imaging.models import SHIPPED_MODELS
 from subframes.imaging.reconstruction import Reconstructor, check_settings
 from subframes.imaging.solvers.settings import SolverSettings
@@ -39,6 +41,10 @@ class Reconstruct(Node):
             streams.require_kind(self, streams.MEASUREMENTS, cures={})
         streams.require_shape(self, camera.planes_shape)
         check_settings(camera, self.params, posterior=POSTERIOR in self.context.taken)
+        if self.params.model not in SHIPPED_MODELS and (model := Path(self.params.model)).exists():
+            self.context.memo["model_changed_ns"] = (
+                model.stat().st_mtime_ns
+            )  # So that a reload takes a new file.
         frame_shape = camera.solved_shape[1:]
         run = streams.run_length(camera.subframes, frame_shape)
         frames = self.input.but(
@@ -66,9 +72,16 @@ class Reconstruct(Node):
             results = self._whole or [
                 slots.enter_context(outputs.write(port)) for port in self.context.outputs
             ]
-            self._reconstructor.solve_into(
-                message.data, message.header.sequence, *results, cycle=place_in_cycle
-            )
+            try:
+                self._reconstructor.solve_into(
+                    message.data, message.header.sequence, *results, cycle=place_in_cycle
+                )
+                outputs.report(None)
+            except WrongMaskError as error:
+                if not self.context.behind_live_source:
+                    raise
+                outputs.report(f"the mask does not fit: {error.cause}")
+                outputs.note(wrong_mask=True)
             outputs.note(method=self._reconstructor.description)
         for port, whole in zip(self.context.outputs, self._whole, strict=False):
             for part, run in enumerate(np.split(whole, self.output.parts)):

@@ -1,33 +1,41 @@
-"""`record.video`: frames into numbered video files."""
+"""`record.video`: frames into numbered video segments."""
 
 from __future__ import annotations
 
-from itertools import count
-from typing import Literal
+import errno
+import time
+from contextlib import suppress
+from typing import Any, Literal
 
+import numpy as np
 from pydantic import PositiveFloat
 
-from subframes.errors import SettingError, blaming
+from subframes.errors import SettingError
 from subframes.imaging.files.frame_file import FrameFile, claim_first_free
-from subframes.imaging.files.output import check_creatable
-from subframes.imaging.files.video_settings import CODEC_SUFFIXES, VideoSettings
+from subframes.imaging.files.video_settings import CODEC_SUFFIXES, VIDEO_SUFFIXES, VideoSettings
+from subframes.imaging.recordings.retention import Retention, RetentionSettings
+from subframes.imaging.recordings.video_segments import closed_name, describe_video, recover_videos, seal
+from subframes.logs import log
 from subframes.nodes import streams
-from subframes.nodes.recording import FrameRecorder
-from subframes.pipeline.outputs import Outputs
-from subframes.pipeline.streams import Message
-from subframes.validation import ConfigPath
+from subframes.nodes.recording import FolderParams, FrameRecorder, describe_folder, folder_of
+from subframes.pipeline.streams import Gap, Header
+from subframes.validation import Duration
+
+_RETENTION_SECONDS = 1.0
 
 
 class RecordVideo(FrameRecorder):
-    class Params(VideoSettings):
-        directory: ConfigPath
+    class Params(VideoSettings, RetentionSettings, FolderParams):
         scale: PositiveFloat | Literal["auto"] | None = None
         """The value that shows as white, for linear input."""
+        segment_length: Duration = 60
+        """On the sensor's clock."""
 
     params: Params
     prefers = streams.DISPLAY_SUBFRAMES
     core_share = 0.5
     writes = ("directory",)
+    _file: FrameFile | None = None
 
     def describe(self) -> None:
         if (len(self.frame_shape) != 2 and self.frame_shape[2:] != (3,)) or "planes" in self.input.kind:
@@ -37,30 +45,91 @@ class RecordVideo(FrameRecorder):
             raise SettingError(
                 "scale", "the frames arrive already scaled; set `scale` on the `demosaic` node"
             )
-        with blaming("directory"):
-            check_creatable(self.params.directory)
+        describe_folder(self, self.params)
 
     def start(self) -> None:
+        import av  # noqa: F401  Now, so that the first measurement does not wait for it.
+
         is_linear = self.input.kind != streams.DISPLAY_SUBFRAMES
         self._display = streams.display_for(self.input, self.params.scale) if is_linear else None
-        directory, suffix = self.params.directory, CODEC_SUFFIXES[self.params.codec][0]
-        taken = [int(path.name[:6]) for path in directory.glob("[0-9]" * 6 + ".*")]
-        path = claim_first_free(
-            directory / f"{number:06d}{suffix}" for number in count(max(taken, default=0) + 1)
-        )
-        self._file = FrameFile(
-            path, self.frame_shape, self.description, video=self.params, threads=self.context.threads
-        )
+        self._folder = folder_of(self, self.params)
+        self._retention = Retention(self.params, self._folder, VIDEO_SUFFIXES, describe_video)
+        self._early_gaps: list[Gap] = []
+        self._first, self._retention_due = 0, 0.0
+        try:
+            self._take_folder()
+        except OSError:
+            # A missing disk must not keep the raw recording from starting. It shows with the first frame.
+            if not self.context.behind_live_source or self.context.resume:
+                raise
 
-    def process(self, message: Message, outputs: Outputs) -> None:
-        frames = self.frames_of(message)
+    def file_for(self, header: Header) -> FrameFile:
+        if header.part == 0:
+            length = self.params.segment_length * (self.input.rate or 30)
+            is_due = (
+                header.notes.get("event_start")
+                if "event" in header.notes
+                else header.sequence - self._first >= length
+            )
+            if is_due:
+                self._close_segment()
+            if time.monotonic() > self._retention_due:
+                self._retention_due = time.monotonic() + _RETENTION_SECONDS
+                self._retention.enforce()
+        if self._file and not self._file.path.exists():
+            raise OSError(errno.ENOENT, "the segment being written has disappeared", str(self._file.path))
+        self._file = self._file or self._open_segment(header)
+        return self._file
+
+    def prepared(self, frames: np.ndarray, header: Header) -> tuple[np.ndarray, dict[str, Any]]:
         if not self._display:
-            self.append(frames, message)
-            return
-        if message.header.part == 0:
+            return frames, {}
+        if header.part == 0:
             self._display.follow(frames)
-        self.append(self._display.encode(frames), message, **self._display.notes)
+        return self._display.encode(frames), self._display.notes
+
+    def skip(self, gap: Gap) -> None:
+        if self._file:
+            self._file.sidecar.gap(*gap)
+        else:
+            self._early_gaps.append(gap)
+
+    def end_event(self) -> None:
+        self._close_segment()
 
     def finish(self) -> None:
-        if self._file and self._file.length:  # A video without frames would not play.
-            self.conclude()
+        self._close_segment()
+
+    def close(self) -> None:
+        """After a failure, what came from a live source is left for the next start to recover."""
+        if self._file and self.context.behind_live_source:
+            with suppress(Exception):
+                self._file.close()
+        elif self._file:
+            self._file.remove()
+
+    def _take_folder(self) -> None:
+        self._folder.hold()
+        self._retention.enforce()
+        recover_videos(self._folder.path, self.context.name)
+
+    def _open_segment(self, header: Header) -> FrameFile:
+        if not self._folder.is_held():
+            self._take_folder()
+        name = f"{self._folder.next_number():06d}.open{CODEC_SUFFIXES[self.params.codec][0]}"
+        path = claim_first_free([self._folder.path / name])
+        video = self.params.model_dump(include=set(VideoSettings.model_fields))
+        description = (
+            self.description | self._folder.stamp() | {"name": closed_name(path).name, "video": video}
+        )
+        file = FrameFile(path, self.frame_shape, description, video=self.params, threads=self.context.threads)
+        for gap in self._early_gaps:
+            file.sidecar.gap(*gap)
+        self._first, self._early_gaps = header.sequence, []
+        return file
+
+    def _close_segment(self) -> None:
+        if file := self._file:
+            file.close()
+            self._file = None
+            log.info("recorded", path=str(seal(file.path)), frames=file.length)

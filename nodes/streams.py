@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from subframes.errors import SettingError
 from subframes.imaging.camera import Camera
 from subframes.imaging.display import Display, DisplaySettings
+from subframes.imaging.geometry import Readout
 from subframes.pipeline.node import Node
 from subframes.pipeline.streams import Spec
 
@@ -23,7 +28,16 @@ RUN_BYTES = 32 * 2**20
 
 
 def camera_meta(camera: Camera) -> dict[str, Any]:
-    return {"camera": camera.settings, "mask": camera.mask}
+    return {"camera": camera.settings, "mask": camera.mask, "readout": camera.readout.model_dump(mode="json")}
+
+
+def measurement_spec(
+    camera: Camera, dtype: DTypeLike, length: int | None = None, meta: Mapping[str, Any] = {}
+) -> Spec:
+    shape, name = camera.measurement_shape, np.dtype(dtype).name
+    return Spec(
+        MEASUREMENTS, shape, name, length=length, rate=camera.fps, meta={**camera_meta(camera), **meta}
+    )
 
 
 def camera_of(spec: Spec) -> Camera:
@@ -31,7 +45,9 @@ def camera_of(spec: Spec) -> Camera:
     settings = {
         key: tuple(value) if isinstance(value, list) else value for key, value in spec.meta["camera"].items()
     }
-    return Camera.model_construct(None, mask=spec.meta["mask"], **settings)
+    return Camera.model_construct(
+        None, mask=spec.meta["mask"], readout=Readout(**spec.meta["readout"]), **settings
+    )
 
 
 def input_camera(node: Node) -> Camera:

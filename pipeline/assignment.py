@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from subframes.pipeline.node import Context
+from subframes.pipeline.node import Context, Resume
 from subframes.pipeline.shared_memory import ArrayStore
 from subframes.pipeline.streams import Spec
 
@@ -22,6 +22,7 @@ class Assignment:
     input_slots: dict[str, int]
     """File descriptors, by input name."""
     output_slots: dict[str, int]
+    niceness: int
 
     def encode(self, arrays: ArrayStore) -> bytes:
         def plain(value: object) -> Any:
@@ -40,4 +41,5 @@ class Assignment:
         for side in ("inputs", "outputs"):
             context[side] = {name: Spec(**spec) for name, spec in context[side].items()}
         context["taken"] = set(context["taken"])
+        context["resume"] = context["resume"] and Resume(*context["resume"])
         return cls(context=Context(**context), **fields)

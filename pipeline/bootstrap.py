@@ -1,19 +1,18 @@
 """A worker's first steps, before the slow imports: from here on it cannot outlive its supervisor."""
 
-import ctypes
 import os
 import signal
 import sys
 
-_PR_SET_PDEATHSIG = 1
+from subframes.lifetime import die_with_parent
 
 
 def main(supervisor_pid: int, assignment_descriptor: int, arrays_descriptor: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    die_with_parent()
     if os.getppid() != supervisor_pid:  # It died before the line above.
         sys.exit(1)
     # These often reach the whole group at once. The supervisor alone acts on them, to drain in order.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
 
     from subframes.pipeline.worker import work

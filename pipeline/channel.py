@@ -12,6 +12,7 @@ import zmq
 from subframes.pipeline import protocol
 
 _LINGER_MS = 5000
+_ALIVE_SECONDS = 0.25
 
 
 class Aborted(BaseException):
@@ -31,11 +32,15 @@ class Channel:
         self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
         self._work: deque[list[Any]] = deque()
         self.told_to_end = False
+        self.is_hurried = False
+        """Whether the end came from a stop or a reload, so that work which can wait should."""
+        self._last_sent = 0.0
         self.seconds_waited = 0.0
         """For credits, which is not the node's own work."""
 
     def send(self, *event: Any) -> None:
         self._socket.send(protocol.encode(*event))
+        self._last_sent = time.monotonic()
 
     def next_work(self) -> list[Any]:
         while not self._work:
@@ -58,10 +63,14 @@ class Channel:
     def listen(self, seconds: float = 0) -> None:
         """Takes in what has arrived, and what does within that time. Returns early when told to end."""
         deadline = time.monotonic() + seconds
-        while not self.told_to_end and self._socket.poll(
-            max(0, math.ceil(1e3 * (deadline - time.monotonic())))
-        ):
-            self._receive()
+        while not self.told_to_end:
+            now = time.monotonic()
+            if now > self._last_sent + _ALIVE_SECONDS:
+                self.send(protocol.ALIVE)
+            if self._socket.poll(math.ceil(1e3 * min(max(deadline - now, 0), _ALIVE_SECONDS))):
+                self._receive()
+            elif time.monotonic() >= deadline:
+                return
 
     def close(self) -> None:
         self._socket.close()
@@ -74,5 +83,6 @@ class Channel:
         if event[0] == protocol.CREDIT:
             self._credits[event[1]].append(event[2])
         else:
-            self.told_to_end |= event[0] == protocol.END
+            if event[0] == protocol.END:
+                self.told_to_end, self.is_hurried = True, event[1]
             self._work.append(event)

@@ -18,7 +18,11 @@ from subframes.pipeline.registry import import_path_of, load_node_class
 from subframes.pipeline.streams import MAIN
 
 MAX_NODES = 64
-_ENGINE_KEYS = ("type", "input", "queue")
+_ENGINE_KEYS = ("type", "input", "queue", "hang_seconds")
+
+
+class _Watch(Params):
+    hang_seconds: float | None = Field(default=None, ge=0.5)
 
 
 class QueueSettings(Params):
@@ -36,6 +40,7 @@ class Entry:
     inputs: dict[str, tuple[str, str]]
     """The node and output behind each input."""
     queue: QueueSettings
+    hang_seconds: float | None
 
 
 def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, Entry]:
@@ -75,7 +80,8 @@ def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> E
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
     inputs = _read_inputs(document, name, node_class.input_names)
     queue = document.validated(QueueSettings, (*keys, "queue"), values.get("queue") or {})
-    return Entry(values["type"], import_path, node_class, settings, params, inputs, queue)
+    watch = document.validated(_Watch, keys, {"hang_seconds": values.get("hang_seconds")})
+    return Entry(values["type"], import_path, node_class, settings, params, inputs, queue, watch.hang_seconds)
 
 
 def _read_inputs(document: Document, name: str, input_names: tuple[str, ...]) -> dict[str, tuple[str, str]]:

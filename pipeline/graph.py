@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from subframes.pipeline.node import Context
-from subframes.pipeline.streams import Spec
+from subframes.pipeline.streams import MAIN, Spec
 
 Policy = Literal["block", "drop_oldest"]
 
-LIVE_CREDITS = 8
-"""Slots that a live source holds in hand, so that it need not wait for the supervisor either."""
 CREDITS = 2
+# A live source holds a second's worth of slots, so that it need not wait for the supervisor either.
+_LEAST_LIVE_CREDITS, _LIVE_CREDIT_BYTES = 8, 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,32 @@ class NodePlan:
     """As the config gives them: the node's process validates them again, so that nothing is pickled."""
     context: Context
     live: bool
+    keeps_master_copy: bool = False
+    own_pace: bool = False
+    cannot_wait: bool = False
+    """Whether it is a live source, or holds one's queue up when it waits."""
+    hang_seconds: float | None = None
+    written_folders: tuple[Path, ...] = ()
+
+    @property
+    def is_restarted(self) -> bool:
+        """What comes from a file can be run again, so there a failure ends the run instead."""
+        return self.live or self.context.behind_live_source
 
     @property
     def is_source(self) -> bool:
         return not self.context.inputs
 
     @property
+    def has_an_end(self) -> bool:
+        return self.is_source and not self.live and bool(self.context.outputs[MAIN].length)
+
+    @property
     def credits(self) -> int:
-        return LIVE_CREDITS if self.live else CREDITS
+        if not self.live:
+            return CREDITS
+        spec = self.context.outputs[MAIN]
+        return max(_LEAST_LIVE_CREDITS, min(round(spec.rate or 0), _LIVE_CREDIT_BYTES // spec.nbytes))
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from time import sleep
-from typing import TYPE_CHECKING, Any, ClassVar
+from time import monotonic_ns, sleep
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -17,9 +17,17 @@ if TYPE_CHECKING:
 
 
 class Params(BaseModel):
-    """A node's settings: its keys in the YAML, other than `type`, `input` and `queue`."""
+    """A node's settings: its keys in the YAML, other than `type`, `input`, `queue` and `hang_seconds`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Resume(NamedTuple):
+    """How far the process before this one got."""
+
+    sequence: int
+    """The first that it did not capture, or deal with."""
+    monotonic_ns: int
 
 
 @dataclass
@@ -30,6 +38,10 @@ class Context:
     inputs: dict[str, Spec]
     shared: Mapping[str, Any] = field(default_factory=dict)
     """The config's sections other than `nodes`. Only `describe` has it."""
+    beside: list[BaseModel] = field(default_factory=list)
+    """The settings of the other nodes that take the same input. Only `describe` has them."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    """JSON values that `describe` leaves for the node's process. If they change, a reload replaces it."""
     taken: set[str] = field(default_factory=set)
     """The outputs that other nodes ask for."""
     preferred: str | None = None
@@ -38,6 +50,10 @@ class Context:
     outputs: dict[str, Spec] = field(default_factory=dict)
     """What `describe` returned."""
     threads: int = 1
+    run: str = ""
+    """Names this run of the graph. Sequence numbers start again with each."""
+    resume: Resume | None = None
+    """Set after a restart or a reload."""
 
 
 class Node:
@@ -53,10 +69,17 @@ class Node:
     """The kind of stream that this node would rather get, from a producer that has a choice."""
     sheds_load: ClassVar[bool] = False
     """Whether, behind a live source, its queue drops by default rather than hold up the nodes before it."""
+    keeps_master_copy: ClassVar[bool] = False
+    """Whether it gets a queue of some seconds, full priority, and a say in systemd's watchdog."""
+    own_pace: ClassVar[bool] = False
+    """Whether it sends from a store of its own, so that its consumers need drop nothing and get no gaps."""
     core_share: ClassVar[float] = 0
     """The fraction of the cores that nodes of this type divide among them. Each gets at least one thread."""
     writes: ClassVar[tuple[str, ...]] = ()
     """The settings that name a file or folder which no other node may use."""
+
+    outputs: Outputs
+    """What `process` is given, for use in the other methods too."""
 
     def __init__(self, params: Any, context: Context) -> None:
         self.params = params
@@ -86,6 +109,9 @@ class Node:
     def skip(self, gap: Gap) -> None:
         """Called, in stream order, in place of messages that were dropped upstream."""
 
+    def poke(self) -> None:
+        """Called between messages when the supervisor gets SIGUSR1."""
+
     def finish(self) -> None:
         """Called when the stream has ended in order."""
 
@@ -98,12 +124,21 @@ class Source(Node):
 
     input_names: ClassVar[tuple[str, ...]] = ()
     wait: Callable[[float], None] = staticmethod(sleep)
-    """Sleeps that many seconds, but ends the stream at once when the graph is stopped."""
+    """Sleeps that many seconds, or ends the stream if the graph stops. An idle source keeps calling it."""
 
     @property
     def live(self) -> bool:
         """A live source never waits for its consumers; any other waits for the slowest."""
         return False
+
+    def due_sequence(self) -> int:
+        """The number of a capture made now by a source that has just started, after any that it missed."""
+        if not (resume := self.context.resume):
+            return 0
+        if not self.live:
+            return resume.sequence
+        elapsed, rate = (monotonic_ns() - resume.monotonic_ns) / 1e9, self.output.rate
+        return resume.sequence + (max(0, round(elapsed * rate) - 1) if rate else 1)
 
     def describe(self) -> Spec:
         raise NotImplementedError

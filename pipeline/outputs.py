@@ -11,7 +11,7 @@ import numpy as np
 from subframes.errors import RunError, suggestion
 from subframes.pipeline import protocol
 from subframes.pipeline.shared_memory import Slots
-from subframes.pipeline.streams import MAIN, Header, Spec
+from subframes.pipeline.streams import MAIN, Gap, Header, Spec
 
 if TYPE_CHECKING:
     from subframes.pipeline.channel import Channel
@@ -24,6 +24,32 @@ class Outputs:
 
     def __init__(self, channel: Channel, specs: Mapping[str, Spec], slots: Mapping[str, Slots]) -> None:
         self._channel, self._specs, self._slots = channel, specs, slots
+        self.is_dropped = False
+        self._problem: str | None = None
+
+    @property
+    def is_hurried(self) -> bool:
+        """In `finish`: whether the graph is being stopped or reloaded, rather than having run to its end."""
+        return self._channel.is_hurried
+
+    def has_room(self, port: str = MAIN) -> bool:
+        """Whether sending now would not wait."""
+        self._channel.listen()
+        return self._channel.has_credit(port)
+
+    def drop(self) -> None:
+        """Counts the message being processed as dropped here. Consumers get a gap in its place."""
+        self.is_dropped = True
+
+    def skip(self, gap: Gap) -> None:
+        """For a node with `own_pace`: sends a gap."""
+        self._channel.send(protocol.SKIPPED, gap)
+
+    def report(self, problem: str | None) -> None:
+        """Shows a lasting problem in the log and in systemd's status, until None is reported."""
+        if problem != self._problem:
+            self._problem = problem
+            self._channel.send(protocol.HEALTH, problem)
 
     def note(self, **notes: Any) -> None:
         """Adds JSON values to the header of all that is sent for this message from now on."""

@@ -17,6 +17,8 @@ from subframes.pipeline.streams import MAIN, Spec
 
 _DEFAULT_QUEUE_SIZE = 4
 _DEFAULT_QUEUE_BYTES = 64 * 2**20
+_MASTER_QUEUE_SECONDS = 4
+_MASTER_QUEUE_BYTES = 384 * 2**20
 
 
 def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[str, Any]) -> Graph:
@@ -43,15 +45,18 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_
         message = f"`{producer}` has no output `{port}`; {suggestion(port, outputs)}"
         raise document.error(("nodes", name, "input"), message)
     spec = outputs[port]
-    drops = upstream.live or (upstream.context.behind_live_source and entry.node_class.sheds_load)
+    is_master = entry.node_class.keeps_master_copy
+    drops = not is_master and (upstream.live or (upstream.cannot_wait and entry.node_class.sheds_load))
     policy: Policy = entry.queue.policy or ("drop_oldest" if drops else "block")
     if policy == "drop_oldest" and spec.parts > 1:
         message = (
             f"`{producer}` sends each result in {spec.parts} runs, which belong together; drop at its input"
         )
         raise document.error(("nodes", name, "queue", "policy"), message)
-    size = entry.queue.size or max(1, min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes))
-    return Link(producer, port, name, input_name, size, policy)
+    size = min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes)
+    if upstream.live and (is_master or entry.node_class.own_pace):
+        size = min(round(_MASTER_QUEUE_SECONDS * (spec.rate or 30)), _MASTER_QUEUE_BYTES // spec.nbytes)
+    return Link(producer, port, name, input_name, entry.queue.size or max(1, size), policy)
 
 
 def _plan_node(
@@ -67,6 +72,9 @@ def _plan_node(
         name,
         inputs={link.input: graph.spec(link) for link in graph.links if link.consumer == name},
         shared=shared,
+        beside=[
+            other.params for other in entries.values() if other is not entry and other.inputs == entry.inputs
+        ],
         taken={
             port for other in entries.values() for producer, port in other.inputs.values() if producer == name
         },
@@ -85,8 +93,20 @@ def _plan_node(
         raise document.error(keys, str(error)) from error
     except Exception as error:  # A mistake in a user's own node.
         raise document.error(("nodes", name), f"`describe` raised {type(error).__name__}: {error}") from error
+    live = isinstance(node, Source) and node.live
     return NodePlan(
-        entry.type_name, entry.import_path, entry.settings, context, isinstance(node, Source) and node.live
+        entry.type_name,
+        entry.import_path,
+        entry.settings,
+        context,
+        live,
+        node.keeps_master_copy,
+        node.own_pace,
+        live or (any(plan.cannot_wait for plan in producers) and not node.own_pace),
+        entry.hang_seconds,
+        tuple(
+            path if key == "directory" else path.parent for key, path in entry.params if key in node.writes
+        ),
     )
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from subframes.pipeline.assignment import Assignment
 from subframes.pipeline.shared_memory import ArrayStore
@@ -33,7 +34,7 @@ class WorkerProcess:
                 [sys.executable, "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[*descriptors, *assignment.input_slots.values(), *assignment.output_slots.values()],
-                env=os.environ | _thread_limits(assignment.context.threads),
+                env=_environment(assignment.context.threads),
                 start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
             )
 
@@ -53,6 +54,17 @@ class WorkerProcess:
             return f"exited with status {status}"
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
+    @property
+    def is_gone(self) -> bool:
+        return self._process.poll() is not None
+
+    def cpu_ticks(self) -> int:
+        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
+    def kill(self) -> None:
+        self._process.kill()
+
     def end_by(self, deadline: float) -> None:
         """Waits for it to exit, and at the deadline kills it."""
         try:
@@ -62,9 +74,10 @@ class WorkerProcess:
             self._process.wait()
 
 
-def _thread_limits(threads: int) -> dict[str, str]:
+def _environment(threads: int) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     # Each library would otherwise start a spinning thread for every core, in every process.
-    return {
+    return inherited | {
         "NUMBA_NUM_THREADS": str(threads),
         "OMP_NUM_THREADS": str(threads),
         "OMP_WAIT_POLICY": "passive",

@@ -14,14 +14,17 @@ GO = "go"  # Sources may capture.
 CREDIT = "credit"  # port, slot: free to be filled.
 MESSAGE = "message"  # input, slot, header
 GAP = "gap"  # input, gap
-END = "end"  # The inputs have ended; or, to a source, stop capturing.
+POKE = "poke"
+END = "end"  # is_hurried: the inputs have ended; or, to a source, stop capturing.
 ABORT = "abort"  # The run has failed: close without finishing.
 
 # To the supervisor.
 READY = "ready"
 PUBLISH = "publish"  # port, slot, header
-SKIPPED = "skipped"  # gap: to pass on through all outputs.
-DONE = "done"  # input, seconds of work: the oldest message or gap from that input is dealt with.
+SKIPPED = "skipped"  # gap: to send through all outputs.
+DONE = "done"  # seconds of work, is_dropped: the oldest message or gap is dealt with.
+ALIVE = "alive"  # From a source that is idle.
+HEALTH = "health"  # a problem in words, or null.
 FINISHED = "finished"
 FAILED = "failed"  # whether the input is at fault, message
 

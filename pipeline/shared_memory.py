@@ -17,15 +17,12 @@ def _whole_pages(size: int) -> int:
     return max(1, -(-size // mmap.ALLOCATIONGRANULARITY)) * mmap.ALLOCATIONGRANULARITY
 
 
-def create_slots(label: str, spec: Spec, count: int) -> int:
-    descriptor = os.memfd_create(f"subframes-{label[:64]}")
+def reserve_slots(descriptor: int, spec: Spec, count: int) -> None:
+    """Now, or running out would show much later as a bus error. It never shrinks what is there."""
     try:
-        # Reserved now, or running out would show much later as a bus error.
         os.posix_fallocate(descriptor, 0, count * _whole_pages(spec.nbytes))
     except OSError as error:
-        os.close(descriptor)
-        raise RunError(f"cannot reserve shared memory for `{label}`: {error.strerror}") from error
-    return descriptor
+        raise RunError(f"cannot reserve shared memory for {spec}: {error.strerror}") from error
 
 
 def _mapped(descriptor: int, offset: int, shape: tuple[int, ...], dtype: str, writable: bool) -> np.ndarray:
@@ -40,11 +37,14 @@ class Slots:
     """One output's messages, as arrays."""
 
     def __init__(self, descriptor: int, spec: Spec, writable: bool) -> None:
-        count = os.fstat(descriptor).st_size // _whole_pages(spec.nbytes)
-        self._spec = spec
-        self._rows = _mapped(descriptor, 0, (count, _whole_pages(spec.nbytes)), "uint8", writable)
+        self._descriptor, self._spec, self._writable = descriptor, spec, writable
+        self._rows = np.empty((0, 0), np.uint8)
 
     def __getitem__(self, slot: int) -> np.ndarray:
+        if slot >= len(self._rows):  # A reload may have added slots.
+            size = _whole_pages(self._spec.nbytes)
+            shape = (os.fstat(self._descriptor).st_size // size, size)
+            self._rows = _mapped(self._descriptor, 0, shape, "uint8", self._writable)
         return self._rows[slot, : self._spec.nbytes].view(self._spec.dtype).reshape(self._spec.shape)
 
 

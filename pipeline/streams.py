@@ -25,6 +25,8 @@ class Spec:
     """Messages per sequence number: a large result travels in runs."""
     length: int | None = None
     """How many sequence numbers there will be, if that is known."""
+    rate: float | None = None
+    """Sequence numbers a second, on the sensor's clock, if that is known."""
     meta: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Handed downstream untouched: JSON values and NumPy arrays."""
 
@@ -79,3 +81,5 @@ class Capture(NamedTuple):
     """The next number if left out. Numbers that are skipped count as dropped at the source."""
     sensor_seconds: float | None = None
     notes: dict[str, Any] | None = None
+    host_ns: int | None = None
+    """When it was captured, if that is not now."""

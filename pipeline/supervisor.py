@@ -2,162 +2,114 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from contextlib import closing
 
-from subframes.errors import InputError, RunError
+from subframes.errors import RunError
 from subframes.logs import log
-from subframes.pipeline import protocol
-from subframes.pipeline.assignment import Assignment
+from subframes.pipeline.crew import Crew
 from subframes.pipeline.graph import Graph
-from subframes.pipeline.processes import WorkerProcess
-from subframes.pipeline.router import Router
-from subframes.pipeline.shared_memory import ArrayStore, create_slots
-from subframes.pipeline.streams import Gap, Header
+from subframes.pipeline.keeper import State
+from subframes.pipeline.launcher import Launcher
+from subframes.pipeline.reloading import Reloader
 from subframes.pipeline.switchboard import Switchboard
+from subframes.pipeline.systemd import Notifier
 from subframes.pipeline.tally import DropWarnings, Tally
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 _DRAIN_SECONDS = 60.0
-_EXIT_SECONDS = 3.0
 
 
 class Supervisor:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    """`stop`, `reload` and `poke` only leave a request, so they are safe in a signal handler."""
+
+    def __init__(self, graph: Graph, read_again: Callable[[], Graph] | None = None) -> None:
+        self._graph, self._read_again = graph, read_again or (lambda: graph)
         self.tally = Tally()
-        self._router = Router(graph, self._send, self.tally.dropped)
-        self._workers: dict[str, WorkerProcess] = {}
-        self._names: dict[bytes, str] = {}
-        self._starting = set(graph.nodes)
-        self._running = set(graph.nodes)
-        self._started_at: float | None = None
+        self._notifier = Notifier()
+        self._started_at = 0.0
         self._stop_requests = 0
+        self._wants_reload = self._wants_poke = False
         self._drain_deadline: float | None = None
 
     def stop(self) -> None:
-        """Stops the sources and drains the graph; called again, gives up. Safe in a signal handler."""
+        """Stops the sources and drains the graph; called again, gives up."""
         self._stop_requests += 1
+
+    def reload(self) -> None:
+        self._wants_reload = True
+
+    def poke(self) -> None:
+        self._wants_poke = True
 
     def run(self, on_progress: Callable[[Tally], None] = lambda tally: None) -> Tally:
         """Returns when every node has finished. Whatever happens, no process is left."""
-        with ExitStack() as cleanup:
-            self._switchboard = Switchboard()
-            cleanup.callback(self._switchboard.close)
-            cleanup.callback(self._end_workers)
-            self._start_workers(cleanup)
-            warnings, next_tick = DropWarnings(self.tally), 0.0
-            while self._running:
-                for identity, event in self._switchboard.receive(_TICK_SECONDS):
-                    if identity in self._names:
-                        self._handle(self._names[identity], *event)
-                if self._started_at is not None:
-                    self.tally.seconds = time.monotonic() - self._started_at
-                if time.monotonic() >= next_tick:
-                    next_tick = time.monotonic() + _TICK_SECONDS
-                    self._check_workers()
-                    self._check_stop()
-                    warnings.check()
-                    if self._started_at is not None:
-                        on_progress(self.tally)
+        with closing(Switchboard()) as switchboard, closing(Launcher(switchboard)) as launcher:
+            crew = Crew(self._graph, switchboard, launcher, self.tally)
+            try:
+                self._loop(switchboard, crew, on_progress)
+            finally:
+                crew.end_all()
         return self.tally
 
-    def _start_workers(self, cleanup: ExitStack) -> None:
-        graph, arrays = self._graph, ArrayStore()
-        cleanup.callback(os.close, arrays.descriptor)
-        slots = {}
-        for name, plan in graph.nodes.items():
-            for port, spec in plan.context.outputs.items():
-                slots[name, port] = create_slots(name, spec, graph.slots(name, port))
-                cleanup.callback(os.close, slots[name, port])
-            assignment = Assignment(
-                plan.import_path,
-                plan.settings,
-                str(graph.folder),
-                replace(plan.context, shared={}),
-                self._switchboard.address,
-                self._switchboard.new_identity(),
-                {
-                    link.input: slots[link.producer, link.port]
-                    for link in graph.links
-                    if link.consumer == name
-                },
-                {port: slots[name, port] for port in plan.context.outputs},
+    def _loop(self, switchboard: Switchboard, crew: Crew, on_progress: Callable[[Tally], None]) -> None:
+        reloader, warnings = Reloader(self._graph, crew, self._read_again), DropWarnings(self.tally)
+        last_tick = 0.0
+        while len(crew.in_state(State.ENDED)) < len(crew.keepers) or reloader.is_busy:
+            if (elapsed := time.monotonic() - last_tick) >= _TICK_SECONDS:
+                last_tick = time.monotonic()
+                # While this process was held up itself, the silence of the others proves nothing.
+                crew.check(min(elapsed, 4 * _TICK_SECONDS), reloader.is_on_trial)
+                self._check_stop(crew)
+                if crew.is_capturing:
+                    self._serve_requests(crew, reloader)
+                    warnings.check()
+                    on_progress(self.tally)
+                self._notify(crew)
+            for identity, event in switchboard.receive(_TICK_SECONDS):
+                crew.handle(identity, *event)
+                if crew.is_capturing:
+                    self.tally.seconds = time.monotonic() - self._started_at
+            if not crew.is_capturing and len(crew.in_state(State.UP)) == len(crew.keepers):
+                self._started_at = time.monotonic()
+                crew.begin_capture()
+                self._notifier.send(READY=1)
+
+    def _serve_requests(self, crew: Crew, reloader: Reloader) -> None:
+        if self._wants_poke:
+            self._wants_poke = False
+            crew.poke()
+        if reloader.is_busy:
+            reloader.advance()
+            if not reloader.is_busy:
+                self._notifier.send(READY=1)
+        elif self._wants_reload and not self._stop_requests:
+            self._wants_reload = False
+            self._notifier.send(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+            reloader.begin()
+
+    def _notify(self, crew: Crew) -> None:
+        if not self._notifier.is_due():
+            return
+        if starting := crew.in_state(State.STARTING):
+            self._notifier.still_starting(f"starting {', '.join(starting)}")
+        if crew.is_capturing:
+            self._notifier.send(
+                STATUS=self.tally.summary(), **({"WATCHDOG": 1} if crew.has_progressed() else {})
             )
-            self._workers[name] = WorkerProcess(assignment, arrays)
-            self._names[self._workers[name].identity] = name
 
-    def _send(self, name: str, *event: Any) -> None:
-        self._switchboard.send(self._workers[name].identity, *event)
-
-    def _handle(self, name: str, verb: str, *arguments: Any) -> None:
-        plan = self._graph.nodes[name]
-        if verb == protocol.PUBLISH:
-            self._router.publish(name, arguments[0], arguments[1], Header(*arguments[2]))
-            if plan.is_source:
-                self.tally.captured[name] += 1
-        elif verb == protocol.DONE:
-            header = self._router.done(name, arguments[0])
-            self.tally.busy_seconds[name] += arguments[1]
-            if header and header.part == plan.context.inputs[arguments[0]].parts - 1:
-                self.tally.processed[name] += 1
-        elif verb == protocol.SKIPPED:
-            gap = Gap(*arguments[0])
-            self._router.skip(name, gap)
-            if plan.is_source:
-                self.tally.captured[name] += gap.length
-                self.tally.dropped[name] += gap.length
-        elif verb == protocol.READY:
-            self._starting.remove(name)
-            if not self._starting:
-                self._begin_capture()
-        elif verb == protocol.FINISHED:
-            self._running.remove(name)
-            self._router.finished(name)
-        elif verb == protocol.FAILED:
-            is_input_at_fault, message = arguments
-            raise (InputError if is_input_at_fault else RunError)(f"node `{name}`: {message}")
-
-    def _begin_capture(self) -> None:
-        self._router.start()
-        self._tell_sources(protocol.GO)
-        self._started_at = time.monotonic()
-        log.info("running", pids={name: worker.pid for name, worker in self._workers.items()})
-
-    def _tell_sources(self, verb: str) -> None:
-        for name in self._running:
-            if self._graph.nodes[name].is_source:
-                self._send(name, verb)
-
-    def _check_workers(self) -> None:
-        for name in self._running:
-            if cause := self._workers[name].cause_of_death():
-                raise RunError(f"node `{name}` {cause}")
-
-    def _check_stop(self) -> None:
+    def _check_stop(self, crew: Crew) -> None:
         if not self._stop_requests:
             return
-        if self._starting:
+        if not crew.is_capturing:
             raise KeyboardInterrupt
         if self._drain_deadline is None:
             log.info("stopping; interrupt again to give up what is queued")
+            self._notifier.send(STOPPING=1)
             self._drain_deadline = time.monotonic() + _DRAIN_SECONDS
-            self.tally.stopped_early = any(self._has_an_end(name) for name in self._running)
-            self._tell_sources(protocol.END)
+            self.tally.stopped_early = any(crew.keepers[x].plan.has_an_end for x in crew.in_state(State.UP))
+            crew.stop_sources()
         if self._stop_requests > 1 or time.monotonic() > self._drain_deadline:
-            raise RunError(f"gave up waiting for: {', '.join(sorted(self._running))}")
-
-    def _has_an_end(self, name: str) -> bool:
-        plan = self._graph.nodes[name]
-        return plan.is_source and not plan.live and all(spec.length for spec in plan.context.outputs.values())
-
-    def _end_workers(self) -> None:
-        for name in self._running & set(self._workers):
-            self._send(name, protocol.ABORT)
-        deadline = time.monotonic() + _EXIT_SECONDS
-        for name, worker in self._workers.items():
-            worker.end_by(0 if name in self._starting else deadline)
+            late = crew.in_state(State.STARTING, State.UP, State.DOWN)
+            raise RunError(f"gave up waiting for: {', '.join(sorted(late))}")

@@ -20,10 +20,20 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     """By the node at which it happened."""
     busy_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    restarts: Counter[str] = field(default_factory=Counter)
+    problems: dict[str, str] = field(default_factory=dict)
+    """By node: what is wrong now."""
     seconds: float = 0
     """Since capture began."""
     stopped_early: bool = False
     """Whether a source with an end was stopped before it."""
+
+    def summary(self) -> str:
+        counts = f"captured {self.captured.total()}" + "".join(
+            f", dropped {count} at {name}" for name, count in self.dropped.items()
+        )
+        problems = "; ".join(f"{name}: {problem}" for name, problem in self.problems.items())
+        return f"UNHEALTHY: {problems}; {counts}" if problems else counts
 
 
 class DropWarnings:

@@ -18,7 +18,7 @@ from subframes.pipeline.node import Node, Source
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.registry import load_node_class
 from subframes.pipeline.shared_memory import ArrayStore, Slots
-from subframes.pipeline.streams import MAIN, Capture, Gap, Header, Message
+from subframes.pipeline.streams import Capture, Gap, Header, Message
 
 
 class _Stopped(BaseException):
@@ -29,6 +29,7 @@ def work(assignment_descriptor: int, arrays_descriptor: int) -> int:
     """Returns the exit status."""
     with os.fdopen(assignment_descriptor, "rb") as file:
         assignment = Assignment.decode(file.read(), ArrayStore(arrays_descriptor))
+    os.nice(assignment.niceness)
     bind_contextvars(node=assignment.context.name)
     channel = Channel(assignment.address, assignment.identity)
     try:
@@ -55,7 +56,7 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
     )
     inputs = {name: Slots(fd, context.inputs[name], False) for name, fd in assignment.input_slots.items()}
     slots = {port: Slots(fd, context.outputs[port], True) for port, fd in assignment.output_slots.items()}
-    outputs = Outputs(channel, context.outputs, slots)
+    node.outputs = outputs = Outputs(channel, context.outputs, slots)
     try:
         node.start()
         channel.send(protocol.READY)
@@ -72,17 +73,27 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
 
 def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], outputs: Outputs) -> None:
     while (event := channel.next_work())[0] != protocol.END:
+        if event[0] == protocol.POKE:
+            node.poke()
+            continue
         verb, input_name, *arguments = event
-        start = time.perf_counter() - channel.seconds_waited
+        start, outputs.is_dropped = time.perf_counter() - channel.seconds_waited, False
         if verb == protocol.MESSAGE:
             outputs.header = Header(*arguments[1])
-            node.process(Message(inputs[input_name][arguments[0]], outputs.header, input_name), outputs)
+            _process(node, Message(inputs[input_name][arguments[0]], outputs.header, input_name), outputs)
         else:
-            gap = Gap(*arguments[0])
-            node.skip(gap)
-            if input_name == node.input_names[0]:
-                channel.send(protocol.SKIPPED, gap)
-        channel.send(protocol.DONE, input_name, time.perf_counter() - channel.seconds_waited - start)
+            node.skip(Gap(*arguments[0]))
+        channel.send(protocol.DONE, time.perf_counter() - channel.seconds_waited - start, outputs.is_dropped)
+
+
+def _process(node: Node, message: Message, outputs: Outputs) -> None:
+    try:
+        node.process(message, outputs)
+    except InputError as error:  # The message is at fault, so a restart would not help.
+        if not node.context.behind_live_source:
+            raise
+        log.warning("skipped", sequence=message.header.sequence, cause=str(error))
+        outputs.drop()
 
 
 def _run_source(source: Source, channel: Channel, outputs: Outputs) -> None:
@@ -94,23 +105,30 @@ def _run_source(source: Source, channel: Channel, outputs: Outputs) -> None:
     source.wait = wait
     if channel.next_work()[0] != protocol.GO:
         return
-    name, expected = source.context.name, 0
+    name, resume = source.context.name, source.context.resume
+    expected = resume.sequence if resume else 0
+    offset: int | None = None
     with suppress(_Stopped):
         for item in source.read():
-            data, sequence, sensor_seconds, notes = item if isinstance(item, Capture) else Capture(item)
-            sequence = expected if sequence is None else sequence
+            data, number, sensor_seconds, notes, host_ns = (
+                item if isinstance(item, Capture) else Capture(item)
+            )
+            if offset is None:  # After a restart, a camera may count from 0 again.
+                counts_on = number is not None and number >= expected
+                offset = 0 if counts_on else source.due_sequence() - (expected if number is None else number)
+                sequence = offset + (expected if number is None else number)
+            else:
+                sequence = expected if number is None else offset + number
             if sequence < expected:
                 raise RunError(f"sequence number {sequence} came after {expected - 1}")
             if sequence > expected:
-                channel.send(protocol.SKIPPED, Gap(expected, sequence - expected, name))
+                outputs.skip(Gap(expected, sequence - expected, name))
             expected = sequence + 1
-            outputs.header = Header(
-                sequence, 0, time.time_ns(), time.monotonic_ns(), sensor_seconds, notes or {}
-            )
-            channel.listen()
-            if source.live and not channel.has_credit(MAIN):
-                channel.send(protocol.SKIPPED, Gap(sequence, 1, name))
-            else:
+            times = host_ns or time.time_ns(), time.monotonic_ns(), sensor_seconds
+            outputs.header = Header(sequence, 0, *times, notes or {})
+            if outputs.has_room() or not source.live:
                 outputs.send(data)
+            else:
+                outputs.skip(Gap(sequence, 1, name))
             if channel.told_to_end:
                 return

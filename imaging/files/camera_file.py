@@ -8,24 +8,44 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+import yaml
+from pydantic import BaseModel, Field, ValidationError
 
 from subframes.document import Document
-from subframes.errors import InputError, no_such_file
+from subframes.errors import InputError, SettingError, blaming, no_such_file
 from subframes.imaging.camera import Camera, SensorSettings
-from subframes.imaging.files.arrays import holds, open_frames, read_mask, read_text
+from subframes.imaging.files.array_out import save_arrays
+from subframes.imaging.files.arrays import (
+    arrays_in,
+    has_variables,
+    holds,
+    open_frames,
+    open_images,
+    read_mask,
+    read_text,
+)
+from subframes.imaging.files.output import whole_file
+from subframes.imaging.files.stored import Axes
+from subframes.imaging.geometry import Geometry
 from subframes.imaging.masks import normalise_mask
 from subframes.validation import ConfigPath, Keys, problems
 
-DESCRIPTION_VERSION = 1
+DESCRIPTION_VERSION = CAMERA_FILE_VERSION = 1
 
 
 class _FileReference(BaseModel):
     file: ConfigPath
 
 
-class _CameraSection(SensorSettings):
+class CameraKeys(SensorSettings, Geometry):
+    """What a camera file may hold."""
+
+    format: int = Field(default=1, ge=1, le=CAMERA_FILE_VERSION)
     mask: ConfigPath | None = None
+    mask_variable: str | None = None
+    mask_axes: Axes | None = None
+    bad_pixels: ConfigPath | None = None
+    """An image that is not zero at each pixel to be ignored."""
 
 
 def load_camera(path: str | Path) -> Camera:
@@ -53,17 +73,25 @@ def read_camera_settings(document: Document) -> dict[str, Any]:
 
 
 def _read_section(document: Document, keys: Keys, values: object) -> dict[str, Any]:
-    settings = document.validated(_CameraSection, keys, values).model_dump(exclude_unset=True)
-    if mask_path := settings.pop("mask", None):
-        try:
-            settings["mask"] = read_checked_mask(mask_path)
-        except InputError as error:
-            raise document.error((*keys, "mask"), str(error)) from error
+    try:
+        return with_files_read(document.validated(CameraKeys, keys, values))
+    except SettingError as error:
+        raise document.error((*keys, error.key), str(error)) from error
+
+
+def with_files_read(keys: CameraKeys) -> dict[str, Any]:
+    settings = keys.model_dump(exclude_unset=True, exclude={"format", "mask", "bad_pixels"})
+    if keys.mask:
+        with blaming("mask"):
+            settings["mask"] = read_checked_mask(keys.mask, keys.mask_variable, keys.mask_axes)
+    if keys.bad_pixels:
+        with blaming("bad_pixels"):
+            settings["bad_pixels"] = open_images(keys.bad_pixels)[0]
     return settings
 
 
-def read_checked_mask(path: Path) -> np.ndarray:
-    mask = read_mask(path)
+def read_checked_mask(path: Path, variable: str | None = None, axes: Axes | None = None) -> np.ndarray:
+    mask = read_mask(path, variable, axes)
     try:
         normalise_mask(mask)
     except InputError as error:
@@ -75,17 +103,42 @@ def camera_for(measurements: Path | None, given: Mapping[str, Any]) -> Camera:
     """What is given overrides what the file of measurements holds."""
     settings = (_stored_description(measurements).get("camera", {}) if measurements else {}) | dict(given)
     if "mask" not in settings:
-        if not (measurements and holds(measurements, "mask")):
+        if not (measurements and has_variables(measurements) and len(arrays_in(measurements)) > 1):
             where = f"{measurements} holds no mask" if measurements else "there is no mask"
             raise InputError(f"{where}; name one as `mask:` under `camera:`, or with --mask")
-        settings["mask"] = read_checked_mask(measurements)
+        settings["mask"] = read_checked_mask(measurements, given.get("mask_variable"), given.get("mask_axes"))
+    return described_camera(settings)
+
+
+def described_camera(settings: Mapping[str, Any]) -> Camera:
     try:
-        return Camera(**settings)
+        return Camera(**{key: value for key, value in settings.items() if not key.startswith("mask_")})
     except ValidationError as error:
         found = problems(error, SensorSettings.model_fields)
         raise InputError(
             "; ".join(": ".join(["camera", *map(str, keys), text]) for keys, text in found.items())
         ) from error
+
+
+def camera_files(path: Path) -> tuple[Path, Path, Path]:
+    """A saved camera's YAML file, its mask and its bad pixels."""
+    return path, path.with_suffix(".mask.npy"), path.with_suffix(".bad-pixels.npy")
+
+
+def save_camera(
+    path: Path, camera: Camera, geometry: Mapping[str, Any], bad_pixels: np.ndarray | None
+) -> None:
+    """`camera` is for the whole sensor, unmirrored."""
+    _, mask_path, bad_path = camera_files(path)
+    content = {"format": CAMERA_FILE_VERSION, "mask": mask_path.name}
+    save_arrays(mask_path, {"mask": camera.mask})
+    if bad_pixels is not None:
+        content["bad_pixels"] = bad_path.name
+        save_arrays(bad_path, {"bad_pixels": bad_pixels})
+    content |= SensorSettings(**camera.settings).model_dump(mode="json", exclude_defaults=True)
+    content |= Geometry(**geometry).model_dump(mode="json", exclude_defaults=True)
+    with whole_file(path) as partial:
+        partial.write_bytes(yaml.safe_dump(content, sort_keys=False, encoding="utf-8"))
 
 
 def scene_meta(path: Path) -> dict[str, float]:
@@ -94,7 +147,7 @@ def scene_meta(path: Path) -> dict[str, float]:
 
 
 def _stored_description(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+    if not path.exists():
         raise no_such_file(path)
     if holds(path, "subframes"):
         try:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from subframes.errors import InputError
 
 FORMAT_VERSION = 1
 _OWN_KEYS = ("sequence", "first_frame", "gap")
@@ -15,10 +18,23 @@ def sidecar_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.jsonl")
 
 
+def read_sidecar(path: Path, most_lines: int | None = None) -> list[dict[str, Any]]:
+    """A last line that a crash cut short is left out."""
+    try:
+        with path.open("rb") as file:
+            lines = [json.loads(line) for line in islice(file, most_lines) if line.endswith(b"\n")]
+        version = lines[0]["subframes_sidecar"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path}: is damaged, or not a sidecar") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path}: has sidecar format {version}; upgrade subframes")
+    return lines
+
+
 class Sidecar:
     """The first line describes the output. Each further one is a measurement or a gap, in order."""
 
-    def __init__(self, path: Path, **description: Any) -> None:
+    def __init__(self, path: Path, /, **description: Any) -> None:
         self._file = path.open("w", encoding="utf-8", buffering=1)
         self._write({"subframes_sidecar": FORMAT_VERSION, **description})
 

@@ -15,7 +15,11 @@ from subframes.errors import InputError, no_such_file
 def count_video_frames(path: Path) -> int:
     """Counts packets, since many containers do not state their length."""
     with _opened(path) as container:
-        return sum(1 for packet in container.demux(video=0) if packet.size and not packet.is_discard)
+        return sum(
+            1
+            for packet in container.demux(video=0)
+            if packet.size and not (packet.is_discard or packet.is_corrupt)
+        )
 
 
 def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
@@ -34,6 +38,25 @@ def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) ->
             )
             top, left = (scaled_height - height) // 2, (scaled_width - width) // 2
             yield np.rot90(image[top : top + height, left : left + width], turns)
+
+
+def read_counts(path: Path) -> Iterator[np.ndarray]:
+    """The very values that went into a lossless video: `(H, W)`, or `(H, W, 3)` if it is stored as RGB."""
+    with _opened(path) as container:
+        stream = container.streams.video[0].codec_context
+        if not stream.codec.lossless or (stream.codec.lossy and "4:4:4" not in (stream.profile or "")):
+            raise InputError(
+                f"{path}: {stream.name} video is lossy, which destroys the coding; save it as FFV1"
+            )
+        for frame in container.decode(video=0):
+            plane, is_wide = frame.planes[0], frame.format.components[0].bits > 8
+            if frame.format.is_rgb or frame.format.has_palette:
+                yield frame.to_ndarray(format="rgb48le" if is_wide else "rgb24")
+            elif frame.format.name.startswith("gray"):
+                word = "u1" if not is_wide else ">u2" if frame.format.is_big_endian else "<u2"
+                yield np.frombuffer(plane, word).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
+            else:
+                raise InputError(f"{path}: {frame.format.name} does not keep counts; save it as grey FFV1")
 
 
 @contextmanager

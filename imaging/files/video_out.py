@@ -15,10 +15,11 @@ from subframes.imaging.files.video_settings import VideoSettings
 _KEY_FRAME_INTERVAL = 120
 _BT_709 = 1
 _LIMITED_RANGE = np.rint(np.linspace(16, 235, 256)).astype(np.uint8)
+# Fragments, which survive a crash, until it is closed; then an ordinary file, which players seek in.
+_FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
 _CONTAINERS = {
-    # Fragments, which survive a crash, until it is closed; then an ordinary file, which players seek in.
-    ".mp4": ("mp4", {"movflags": "hybrid_fragmented+frag_keyframe", "flush_packets": "1"}),
-    ".mov": ("mov", {"movflags": "hybrid_fragmented+frag_keyframe", "flush_packets": "1"}),
+    ".mp4": ("mp4", _FRAGMENTS),
+    ".mov": ("mov", _FRAGMENTS),
     ".mkv": ("matroska", {"cluster_time_limit": "1000", "flush_packets": "1"}),
 }
 

@@ -24,5 +24,7 @@ class SolverSettings(BaseModel):
     """Iterations of a training-free method; its own default if left out."""
     priors: Literal["default", "paper"] = "default"
     """For `bayes-wavelet`: `paper` takes the paper's own tree and hyperpriors."""
+    check_mask: bool = True
+    """Whether measurements that were surely not taken through the mask are an error."""
     threads: int | None = Field(default=None, ge=1, le=1024)
     """All available cores if left out."""

@@ -64,7 +64,6 @@ def test_one_measurement_may_lack_its_first_axis(tmp_path):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.moveaxis(MEASUREMENTS, 0, -1), "time last"),
         (MEASUREMENTS.swapaxes(1, 2), "transposed"),
         (MEASUREMENTS[:, :4], "is 4x10, but the mask is for 6x10"),
         (np.stack([MEASUREMENTS] * 2, axis=1), "buckets: 2"),

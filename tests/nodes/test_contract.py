@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import json_lines, run_nodes, write_config
+from helpers import json_lines, raw_entries, run_nodes, write_config
 
 from subframes import InputError
 from subframes.nodes.catalogue import BUILT_IN, load_graph
@@ -18,12 +18,19 @@ CHAINS = {
     "demosaic": [*SOLVED, {"type": "demosaic"}],
     "record.array": [SOURCE, {"type": "record.array", "path": "out/a.npy"}],
     "record.video": [SOURCE, {"type": "record.video", "directory": "out"}],
+    "record.raw": [SOURCE, {"type": "record.raw", "directory": "out"}],
+    "trigger": [SOURCE, {"type": "probes:Poked"}],
+    "capture.pipe": [
+        {"type": "capture.pipe", "command": "head -c 15360 /dev/zero", "format": "uint12", "realtime": False}
+    ],
     "probes:Add": [SOURCE, {"type": "probes:Add"}],
 }
 
 
 def test_every_built_in_type_is_covered():
-    assert set(BUILT_IN) <= set(CHAINS)
+    assert set(BUILT_IN) - {"capture.v4l2", "capture.genicam"} <= set(
+        CHAINS
+    )  # Those never end; see devices/.
 
 
 @pytest.mark.parametrize("type_name", CHAINS)
@@ -45,7 +52,12 @@ def test_contract(folder, type_name):
     if spec:
         nodes["probe"] = {"type": "probes:Probe", "input": name, "path": "probe.jsonl"}
     tally = run_nodes(folder, nodes, bayer="RGGB")
-    lines = json_lines(folder / "probe.jsonl" if spec else next(folder.glob("out/*.jsonl")))
+    if type_name == "record.raw":
+        lines = [
+            x._asdict() if "data" in x._fields else {"gap": x.sequence} for x in raw_entries(folder / "out")
+        ]
+    else:
+        lines = json_lines(folder / "probe.jsonl" if spec else next(folder.glob("out/*.jsonl")))
     messages = [line for line in lines if "sequence" in line]
 
     # It keeps the order, passes gaps and notes on, and ends with the stream.
@@ -57,4 +69,4 @@ def test_contract(folder, type_name):
     # It sends what it promised, and finite values.
     for line in messages if spec else []:
         assert (tuple(line["shape"]), line["dtype"], line["writable"]) == (spec.shape, spec.dtype, False)
-        assert np.isfinite([line["low"], line["high"]]).all() and spec.length == 5
+        assert np.isfinite([line["low"], line["high"]]).all() and spec.length in (5, None)

@@ -29,7 +29,8 @@ class Rig:
             lambda node, *event: self.inbox[node].append(event),
             self.dropped,
         )
-        self.router.start()
+        for name in nodes:
+            self.router.open(name)
 
     def publish(self):
         if not self.inbox["source"]:
@@ -50,7 +51,7 @@ class Rig:
         else:
             gap = arguments[0]
             self.seen[name] += [(gap.first + n, gap.place) for n in range(gap.length)]
-        self.router.done(name, "main")
+        self.router.done(name)
         return True
 
 
@@ -74,7 +75,7 @@ def test_each_message_is_delivered_or_counted_in_order(queues, live, moves):
         name = link.consumer
         while rig.consume(name):
             pass
-        assert list(rig.inbox[name]) == [(protocol.END,)]
+        assert list(rig.inbox[name]) == [(protocol.END, False)]
         assert [sequence for sequence, _ in rig.seen[name]] == list(range(rig.published))
         assert Counter(fate for _, fate in rig.seen[name])[name] == rig.dropped[name]
         if link.policy == "block" and not live:

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import psutil
 import pytest
-from helpers import is_gone, json_lines, run_nodes, running, subframes, wait_for, write_config
+from helpers import accounted_for, is_gone, json_lines, run_nodes, running, subframes, wait_for, write_config
 
 from subframes import RunError
 
@@ -21,13 +21,6 @@ def counter(**settings):
 
 def messages(path):
     return [line for line in json_lines(path) if "sequence" in line]
-
-
-def accounted_for(path):
-    lines = [line for line in json_lines(path) if "sequence" in line or "gap" in line]
-    return [
-        n for x in lines for n in (range(x["gap"], x["gap"] + x["length"]) if "gap" in x else [x["sequence"]])
-    ]
 
 
 def test_a_file_source_waits_for_its_slowest_consumer(folder):

@@ -12,13 +12,14 @@ import numpy as np
 import psutil
 import yaml
 
+from subframes.imaging.recordings.raw_recording import readable_segments, segment_paths
 from subframes.imaging.scene import Scene
 from subframes.nodes.catalogue import load_graph
 from subframes.pipeline.supervisor import Supervisor
 
 COMMAND = [sys.executable, "-m", "subframes"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-PATIENCE = 120
+PATIENCE = 90
 
 
 def scene_frames(count, size=(32, 48), colour=False, per_exposure=8):
@@ -57,6 +58,19 @@ def json_lines(path):
     return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
 
 
+def raw_entries(folder):
+    segments = readable_segments(segment_paths(folder) if folder.exists() else [])
+    return [segment.entry(chunk) for segment in segments for chunk in segment.chunks()]
+
+
+def accounted_for(*paths):
+    """The sequence numbers that sidecars or probes list, as measurements or within gaps."""
+    lines = [line for path in paths for line in json_lines(path) if "sequence" in line or "gap" in line]
+    return [
+        n for x in lines for n in (range(x["gap"], x["gap"] + x["length"]) if "gap" in x else [x["sequence"]])
+    ]
+
+
 def wait_for(condition):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
@@ -83,6 +97,15 @@ class Running:
         wait_for(lambda: len(self.events(name)) >= count or self.process.poll() is not None)
         assert len(self.events(name)) >= count, self.log_path.read_text()
         return self.events(name)[count - 1]
+
+    def pid_of(self, node):
+        restarts = [event["pid"] for event in self.events("node started") if event["node"] == node]
+        return [self.wait_for_event("running")["pids"][node], *restarts][-1]
+
+    def stop(self):
+        self.process.terminate()
+        assert self.status() == 0, self.log_path.read_text()
+        return self.events("finished")[0]
 
     def status(self):
         return self.process.wait(PATIENCE)

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from subframes import Node, Params, Source
+from subframes.nodes.trigger import Trigger
 from subframes.pipeline.streams import Capture, Spec
 from subframes.validation import ConfigPath
 
@@ -29,7 +30,8 @@ class Counter(Source):
         return self.params.live
 
     def describe(self):
-        return Spec(self.params.kind, self.params.shape, "float32", length=self.params.count)
+        rate = 1 / self.params.interval if self.params.interval else None
+        return Spec(self.params.kind, self.params.shape, "float32", length=self.params.count, rate=rate)
 
     def read(self):
         for number in itertools.islice(itertools.count(), self.params.count):
@@ -120,6 +122,23 @@ class Faulty(Node):
             time.sleep(1000)
         else:
             outputs.send(message.data[0])
+
+
+class Slow(Node):
+    class Params(Params):
+        delay: float
+
+    sheds_load = True
+
+    def process(self, message, outputs):
+        time.sleep(self.params.delay)
+        outputs.send(message.data)
+
+
+class Poked(Trigger):
+    def start(self):
+        super().start()
+        self.poke()
 
 
 class Incomplete(Node):

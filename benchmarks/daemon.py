@@ -1,0 +1,59 @@
+"""Runs `subframes run` as a user would, for the benchmarks to watch and disturb."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+PATIENCE = 120
+
+
+def write_config(folder: Path, nodes: dict, **camera: object) -> None:
+    (folder / "graph.yaml").write_text(yaml.safe_dump({"camera": camera, "nodes": nodes}, sort_keys=False))
+
+
+def wait_until(condition, what: str):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited in vain for {what}")
+        time.sleep(0.03)
+    return result
+
+
+class Daemon:
+    def __init__(self, folder: Path) -> None:
+        log_path = folder / f"log-{time.monotonic_ns()}.jsonl"
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+        with log_path.open("w") as log:
+            command = [sys.executable, "-m", "subframes", "run", "graph.yaml"]
+            self.process = subprocess.Popen(command, cwd=folder, env=environment, stderr=log)
+        self._log_path = log_path
+        started = wait_until(lambda: self.events("running"), "the start")[0]
+        self.run, self._first_pids = started["run"], started["pids"]
+
+    def events(self, name: str) -> list[dict]:
+        text = self._log_path.read_text()
+        if self.process.poll():
+            raise RuntimeError(f"it ended with status {self.process.returncode}:\n{text[-2000:]}")
+        lines = [json.loads(x) for x in text.splitlines(keepends=True) if x[0] == "{" and x[-1] == "\n"]
+        return [line for line in lines if line["event"] == name]
+
+    def pids(self) -> dict[str, int]:
+        return self._first_pids | {event["node"]: event["pid"] for event in self.events("node started")}
+
+    def usage(self) -> tuple[float, int]:
+        """Megabytes of all processes, with shared pages counted once, and their file descriptors."""
+        family = [supervisor := psutil.Process(self.process.pid), *supervisor.children()]
+        return sum(x.memory_full_info().pss for x in family) / 1e6, sum(x.num_fds() for x in family)
+
+    def finish(self, interrupt: bool = False) -> dict:
+        if interrupt:
+            self.process.terminate()
+        self.process.wait()
+        return self.events("finished")[0]

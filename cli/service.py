@@ -1,0 +1,101 @@
+"""`subframes service`."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from subframes.cli.options import ConfigArgument, OverwriteOption
+from subframes.errors import InputError, RunError
+
+_USER = "subframes"
+_HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
+
+
+def service(
+    config: ConfigArgument,
+    name: Annotated[str | None, Option(help="Names the unit; the config's name if left out.")] = None,
+    root: Annotated[Path | None, Option(help="Only write the files, under this folder.")] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Install a graph as the systemd service `subframes@NAME`, and start it. Run it as root."""
+    from importlib.resources import files
+
+    from subframes.imaging.files.output import check_writable
+    from subframes.nodes.catalogue import load_graph
+
+    name, config = name or config.stem, config.absolute()
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
+        raise InputError(f"`{name}` cannot name a unit; pass --name with letters, digits, `_` and `-`")
+    folders = sorted({path for plan in load_graph(config).nodes.values() for path in plan.written_folders})
+    if root is None:
+        _check_service_can_reach(config, Path(sys.executable), Path(sys.executable).resolve(), *folders)
+    units, shipped = (root or Path("/")) / "etc/systemd/system", files("subframes.systemd")
+    drop_in = units / f"subframes@{name}.service.d/graph.conf"
+    check_writable(drop_in, overwrite)
+    contents = {
+        units / "subframes@.service": shipped.joinpath("subframes@.service").read_text(),
+        units.parents[1] / "sysusers.d/subframes.conf": shipped.joinpath("subframes.conf").read_text(),
+        drop_in: _drop_in(config, folders),
+    }
+    for path, text in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if overwrite or not path.exists():
+            path.write_text(text)
+    if root is None:
+        _start(f"subframes@{name}", folders)
+    print(f"Installed subframes@{name}. Follow it with: journalctl -fu subframes@{name}")
+
+
+def _check_service_can_reach(*paths: Path) -> None:
+    for path in paths:
+        if any(path.is_relative_to(hidden) for hidden in _HIDDEN):
+            raise InputError(
+                f"{path}: the service cannot see home or temporary folders; use /opt, /etc or /srv"
+            )
+
+
+def _drop_in(config: Path, folders: list[Path]) -> str:
+    # In a command's arguments `$` starts a variable, too.
+    program, argument = f"{_quoted(Path(sys.executable))} -m subframes", _quoted(config).replace("$", "$$")
+    lines = ["[Unit]", *(f"RequiresMountsFor={_quoted(folder)}" for folder in folders), "", "[Service]"]
+    lines += ["ExecStart=", f"ExecStart={program} run {argument}"]
+    lines += [
+        "ExecReload=",
+        f"ExecReload={program} validate {argument}",
+        "ExecReload=/bin/kill -HUP $MAINPID",
+    ]
+    return "\n".join([*lines, *(f"ReadWritePaths={_quoted(folder)}" for folder in folders), ""])
+
+
+def _quoted(path: Path) -> str:
+    if not str(path).isprintable() or re.search(r'["\\]', str(path)):
+        raise InputError(
+            f"{str(path)!r}: a unit takes no quotes, backslashes or control characters in a path"
+        )
+    return '"' + str(path).replace("%", "%%") + '"'
+
+
+def _start(unit: str, folders: list[Path]) -> None:
+    _call("systemd-sysusers")
+    for folder in folders:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            shutil.chown(folder, _USER, _USER)
+        elif folder.owner() != _USER:
+            raise InputError(
+                f"{folder} belongs to {folder.owner()}; chown -R it to {_USER}, and pass --overwrite"
+            )
+    _call("systemctl", "daemon-reload")
+    _call("systemctl", "enable", "--now", unit)
+
+
+def _call(*command: str) -> None:
+    if subprocess.run(command).returncode:
+        raise RunError(f"`{' '.join(command)}` failed")

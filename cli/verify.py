@@ -1,0 +1,35 @@
+"""`subframes verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from subframes.errors import InputError
+
+
+def verify(
+    recording: Annotated[Path, Argument(help="A folder of raw segments, or one of them.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check a raw recording's checksums and count its gaps. The exit status is 1 if anything is damaged."""
+    import json
+
+    from subframes.cli.terminal import progress_bars
+    from subframes.imaging.recordings import verification
+    from subframes.imaging.recordings.raw_recording import segment_paths
+
+    if not (paths := segment_paths(recording)):
+        raise InputError(f"{recording}: holds no .mcap segments")
+    with progress_bars() as bars:
+        found = verification.verify(bars.track(paths, description="Verifying"))
+    if as_json:
+        print(json.dumps(vars(found)))
+    else:
+        places = ", ".join(f"{count} at {place}" for place, count in found.missing_by_place.items())
+        print(f"Segments:      {found.segments}, from {found.runs} run(s); {found.unfinished} not yet closed")
+        print(f"Measurements:  {found.measurements}")
+        print(f"Missing:       {found.missing}{f' ({places})' if places else ''}")
+        print(f"Damaged:       {found.damaged}", *found.faults, sep="\n  ")
+    if found.damaged:
+        raise Exit(1)

@@ -1,0 +1,1 @@
+"""Cameras and other programs that deliver frames."""

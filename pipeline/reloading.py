@@ -1,0 +1,79 @@
+"""Reads a config again while its graph runs, and replaces the nodes that changed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from subframes.logs import log
+from subframes.pipeline.crew import Crew
+from subframes.pipeline.graph import Graph
+from subframes.pipeline.keeper import State
+from subframes.pipeline.swap import Swap
+
+_RETIRE_SECONDS = 30.0
+
+
+class Reloader:
+    def __init__(self, graph: Graph, crew: Crew, read: Callable[[], Graph]) -> None:
+        self._graph, self._crew, self._read = graph, crew, read
+        self._reading: Future[Graph] | None = None
+        self._swap: Swap | None = None
+        self._deadline = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._reading or self._swap)
+
+    def begin(self) -> None:
+        # In a thread, since no message moves while the supervisor's own is busy.
+        reader = ThreadPoolExecutor(1, "reload")
+        self._reading = reader.submit(self._read)
+        reader.shutdown(wait=False)
+
+    def is_on_trial(self, name: str) -> bool:
+        """Whether the node is new, and its failure to start would undo the reload."""
+        swap = self._swap
+        is_new = bool(swap and swap.is_applied and not swap.is_undoing and name in swap.arriving)
+        return is_new and not self._crew.keepers[name].has_been_ready
+
+    def advance(self) -> None:
+        if self._reading and self._reading.done():
+            reading, self._reading = self._reading, None
+            if error := reading.exception():
+                log.error("not reloaded", cause=str(error))
+            elif self._crew.in_state(State.ENDED):
+                log.error("not reloaded", cause="a stream has already ended")
+            else:
+                self._swap = Swap(self._graph, reading.result())
+        if self._swap and not self._swap.is_applied:
+            self._retire_next(self._swap)
+        elif self._swap:
+            self._await_arrivals(self._swap)
+
+    def _retire_next(self, swap: Swap) -> None:
+        while not swap.retiring or self._crew.keepers[swap.retiring].state is State.ENDED:
+            if not swap.to_retire:
+                self._crew.apply(swap)
+                self._graph, swap.is_applied = swap.new, True
+                return
+            swap.retiring, self._deadline = swap.to_retire.pop(0), time.monotonic() + _RETIRE_SECONDS
+            self._crew.retire(swap.retiring, swap.keeps_waiting_messages)
+        if time.monotonic() > self._deadline:  # It may be waiting for a consumer that is down.
+            self._crew.keepers[swap.retiring].dismiss()
+
+    def _await_arrivals(self, swap: Swap) -> None:
+        keepers = [self._crew.keepers[name] for name in swap.arriving]
+        failures = [
+            x.failure for x in keepers if x.state is State.DOWN and x.failure and not x.has_been_ready
+        ]
+        if failures and not swap.is_undoing:
+            log.warning("going back to the config before", cause=str(failures[0]))
+            self._swap = Swap(swap.new, swap.old, is_undoing=True)
+        elif failures or all(keeper.has_been_ready or keeper.state is State.ENDED for keeper in keepers):
+            if swap.is_undoing:
+                log.error("not reloaded", cause="a new node could not start")
+            else:
+                log.info("reloaded", stopped=swap.leaving, started=swap.arriving)
+            self._swap = None

@@ -1,0 +1,1 @@
+"""The unit and the system user that `subframes service` installs."""
