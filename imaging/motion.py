@@ -34,7 +34,10 @@ class MotionDetector:
         if before is None:
             return False
         change = self._change(before, self._before)
-        limit = np.maximum(self._threshold, _LEAST_DEVIATIONS * np.sqrt(self._variance))
+        variance = np.maximum(
+            self._variance, np.median(self._variance)
+        )  # One block's own may be low by chance.
+        limit = np.maximum(self._threshold, _LEAST_DEVIATIONS * np.sqrt(variance))
         self._seen += 1
         is_warm = self._seen > _WARM_UP
         # Each block learns how much it changes anyway, as at a lamp or in the dark. Motion teaches it little.

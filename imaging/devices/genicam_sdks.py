@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,12 +23,14 @@ class Grab(NamedTuple):
 
 class Pylon:
     def __init__(self, transport: str, serial: str | None) -> None:
+        if transport == "emulator":
+            os.environ.setdefault("PYLON_CAMEMU", "1")
         from pypylon import pylon
 
         self._pylon, factory = pylon, pylon.TlFactory.GetInstance()
         # One transport layer alone is asked, since a general search also probes the network.
         self._layer = factory.CreateTl(_TRANSPORTS[transport])
-        found = self._layer.EnumerateDevices()
+        found = self._layer.EnumerateDevices() if self._layer else ()
         chosen = found[_choose([device.GetSerialNumber() for device in found], serial)]
         self._camera = pylon.InstantCamera(self._layer.CreateDevice(chosen))
         self._camera.Open()
@@ -87,9 +90,10 @@ class GenTl:
         if not (buffer := self._acquirer.try_fetch(timeout=timeout, is_raw=True)):
             return None
         try:
+            data = bytes(memoryview(buffer.raw_buffer))  # It passes for `bytes`, but the producer reuses it.
             return Grab(
                 buffer.frame_id,
-                bytes(buffer.raw_buffer),
+                data,
                 _told(buffer, "padding_x"),
                 _told(buffer, "timestamp"),
             )

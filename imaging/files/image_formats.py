@@ -28,8 +28,10 @@ def tiff_arrays(path: Path) -> list[Stored]:
     file.pages.cache = False
     page, count = file.pages.first, len(file.pages)
     stated = (file.imagej_metadata or {}).get("images") or _shaped_count(file, page.shape)
-    if stated > count:
-        raise InputError(f"{path}: is cut short; it holds {count} of its {stated} images")
+    # The library only logs that the last page points to a further one.
+    file.filehandle.seek(file.pages.next_page_offset or 0)
+    if stated > count or any(file.filehandle.read(file.tiff.offsetsize)):
+        raise InputError(f"{path}: is cut short after {count} images")
     dtype = np.dtype(page.dtype)
     if count == 1 and page.axes == "SYX":  # How a stack of three or four is often saved.
         return [Stored(path, "", page.shape, dtype, "time-first", lambda n: page.asarray()[n])]
@@ -92,15 +94,15 @@ def _grey(image: np.ndarray, path: Path) -> np.ndarray:
 
 
 def video_arrays(path: Path) -> list[Stored]:
-    from subframes.imaging.files.video_in import count_video_frames, read_counts
+    from subframes.imaging.files.video_in import count_video_frames, read_counts, stated_video_frames
 
     def images() -> Iterator[np.ndarray]:
         return (_grey(image, path) for image in read_counts(path))
 
-    first = next(images())
-    return [
-        Stored(path, "", (count_video_frames(path), *first.shape), first.dtype, "time-first", InOrder(images))
-    ]
+    first, count = next(images()), count_video_frames(path)
+    if (stated := stated_video_frames(path)) > count + 1:
+        raise InputError(f"{path}: is cut short after {count} of its {stated} frames")
+    return [Stored(path, "", (count, *first.shape), first.dtype, "time-first", InOrder(images))]
 
 
 def dump_array(path: Path, pixels: PixelFormat, shape: tuple[int, ...], stride: int | None) -> Stored:

@@ -22,6 +22,14 @@ def count_video_frames(path: Path) -> int:
         )
 
 
+def stated_video_frames(path: Path) -> int:
+    """By its header; 0 if that does not say."""
+    with _opened(path) as container:
+        stream = container.streams.video[0]
+        seconds = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+        return stream.frames or round(seconds * (stream.average_rate or 0))
+
+
 def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
     """uint8 frames, `(H, W, 3)` or `(H, W)`, upright. A `size` is filled by scaling and cropping."""
     with _opened(path) as container:

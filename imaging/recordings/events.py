@@ -32,7 +32,7 @@ class Event:
 
 def pending_events(recording: Path) -> list[Event]:
     events = []
-    for path in sorted(recording.glob("events/[0-9]*.json")):
+    for path in sorted(recording.glob("events/[!.]*.json")):
         with suppress(FileNotFoundError, ValueError):  # Just decoded, or emptied by a loss of power.
             fields = json.loads(path.read_bytes())
             events.append(Event(*(fields[key] for key in ("run", "first", "end", "cause"))))

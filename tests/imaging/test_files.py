@@ -53,7 +53,7 @@ def test_a_cut_file_is_refused_by_name(tmp_path_factory, name, share):
     FORMS[name](path, MEASUREMENTS)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match=name):
-        open_measurements(path, Camera(MASK))
+        open_measurements(path, Camera(MASK))[:]
 
 
 def test_one_measurement_may_lack_its_first_axis(tmp_path):

@@ -41,6 +41,11 @@ class Rig:
         self.published += 1
         return True
 
+    def restart(self, name):
+        self.router.close(name, has_failed=[event[0] for event in self.inbox[name]][:1] == [protocol.MESSAGE])
+        self.inbox[name].clear()
+        self.router.open(name)
+
     def consume(self, name):
         if not self.inbox[name] or self.inbox[name][0][0] == protocol.END:
             return False
@@ -61,15 +66,17 @@ queues = st.lists(
 
 
 @settings(max_examples=200)
-@given(queues, st.booleans(), st.lists(st.integers(-4, 2), min_size=20, max_size=150))
+@given(queues, st.booleans(), st.lists(st.integers(-4, 5), min_size=20, max_size=150))
 def test_each_message_is_delivered_or_counted_in_order(queues, live, moves):
     rig = Rig(queues, live)
     may_wait = not live and any(policy == "block" for _, policy in queues)
     for move in moves:
         if move < 0:
             assert rig.publish() or may_wait
-        else:
+        elif move < 3:
             rig.consume(f"c{move}")
+        elif live:
+            rig.restart(["source", "c0", "c0"][move - 3])
     rig.router.finished("source")
     for link in rig.links:
         name = link.consumer
