@@ -20,6 +20,12 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _REAL = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 
+_COMMON_SLIPS = {
+    "\N{NO-BREAK SPACE}": "it holds no-break spaces, as text copied from a web page does; type plain ones",
+    "```": "remove the ``` lines",
+    "\t": "YAML takes spaces, not tabs",
+}
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -81,7 +87,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             place = f"{name}:{mark.line + 1}:{mark.column + 1}" if mark else name
-            hint = "; YAML takes spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+            content = text.encode() if isinstance(text, str) else text
+            hint = next((f"; {cure}" for sign, cure in _COMMON_SLIPS.items() if sign.encode() in content), "")
             raise InputError(f"{place}: not valid YAML: {error.problem}{hint}") from error
         except yaml.reader.ReaderError as error:
             raise InputError(f"{name}: is not text at byte {error.position}; save it as UTF-8") from error

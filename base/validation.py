@@ -87,6 +87,8 @@ def problems(error: ValidationError, known_keys: Iterable[str] = ()) -> dict[Key
             message = f"unknown key; {suggestion(keys[-1], known_keys)}" if len(keys) == 1 else "unknown key"
         elif detail["type"] == "missing":
             message = "is required" if len(detail["loc"]) == 1 else "lacks a value"
+        elif value is None and len(detail["loc"]) == 1:
+            message = "has no value; give it one, or remove the key"
         elif detail["type"] == "literal_error" and len(detail["loc"]) == 1:
             choices = re.findall(r"'([^']*)'", message)
             message = f"`{value}` is not valid; {suggestion(value, choices)}" if choices else message

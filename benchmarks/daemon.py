@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -50,7 +51,12 @@ class Daemon:
     def usage(self) -> tuple[float, int]:
         """Megabytes of all processes, with shared pages counted once, and their file descriptors."""
         family = [supervisor := psutil.Process(self.process.pid), *supervisor.children()]
-        return sum(x.memory_full_info().pss for x in family) / 1e6, sum(x.num_fds() for x in family)
+        megabytes = descriptors = 0
+        for process in family:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # It has just ended.
+                megabytes += process.memory_full_info().pss / 1e6
+                descriptors += process.num_fds()
+        return megabytes, descriptors
 
     def finish(self, interrupt: bool = False) -> dict:
         if interrupt:

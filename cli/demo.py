@@ -37,7 +37,7 @@ def demo(
     from_options(SolverSettings, method=method)
     check_creatable(output)
     folder = next(path for number in count(1) if not (path := output / f"run-{number}").exists())
-    write_example(folder / "demo.yaml", "colour", parse_size(size), overwrite=False)
+    write_example(folder / "demo.yaml", "colour", (8, *parse_size(size)), overwrite=False)
     changes = [f"capture.measurements={measurements}", f"reconstruct.method={method}", "video.directory=."]
     graph = load_graph(folder / "demo.yaml", changes)
     seconds = run_graph(graph).seconds

@@ -12,7 +12,9 @@ from subframes.errors import InputError
 
 
 def export(
-    checkpoint: Annotated[str, Argument(help="A checkpoint from `subframes train`, or `fast`.")],
+    checkpoint: Annotated[
+        str, Argument(help="A checkpoint from `subframes train`, `fast`, or my_module:factory.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
     precision: Annotated[
         Literal["fp32", "fp16", "int8"], Option(help="int8 for a CPU, fp16 for CUDA.")
@@ -23,6 +25,13 @@ def export(
     footage: Annotated[
         Path | None, Option(help="Footage to calibrate int8 on; else the built-in scene.")
     ] = None,
+    weights: Annotated[Path | None, Option(help="For a model of your own: its state dict.")] = None,
+    subframes: Annotated[
+        int, Option("--subframes", "-T", min=2, max=64, help="For a model of your own.")
+    ] = 8,
+    size_multiple: Annotated[
+        int, Option(min=1, max=128, help="For a model of your own: what H and W divide by.")
+    ] = 1,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Turn a checkpoint into one self-describing ONNX file, and check it against PyTorch."""
@@ -31,6 +40,7 @@ def export(
     from subframes.cli.arguments import camera_options
     from subframes.cli.terminal import progress_bars
     from subframes.export.checkpoint import load_checkpoint
+    from subframes.export.own_model import load_own_model
     from subframes.export.training.footage import built_in_footage, load_footage
     from subframes.imaging.files.camera_file import camera_for
     from subframes.imaging.files.output import check_writable
@@ -39,7 +49,14 @@ def export(
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: should end in .onnx")
     check_writable(output, overwrite)
-    network = load_checkpoint(checkpoint_path(checkpoint)).network
+    is_own = ":" in checkpoint and not Path(checkpoint).exists()
+    if weights and not is_own:
+        raise InputError("--weights is for a model of your own, named as my_module:factory")
+    network = (
+        load_own_model(checkpoint, weights, subframes, size_multiple)
+        if is_own
+        else load_checkpoint(checkpoint_path(checkpoint)).network
+    )
     given = camera_options(camera, mask, bayer=bayer)
     baked = camera_for(None, given) if given else None
     with progress_bars() as bars:

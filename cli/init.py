@@ -14,18 +14,18 @@ from subframes.cli.options import OverwriteOption
 def init(
     path: Annotated[Path, Argument(help="The config to write, or a folder for it.")] = Path("subframes.yaml"),
     example: Annotated[
-        Literal["colour", "mono", "live"], Option(help="The config to start from.")
+        Literal["colour", "mono", "live", "recorder", "two-bucket"], Option(help="The config to start from.")
     ] = "colour",
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a starter config that runs as it is, and a random mask if none lies beside it."""
     if path.is_dir() or path.suffix.lower() not in (".yaml", ".yml"):
         path /= "subframes.yaml"
-    write_example(path, example, (256, 256), overwrite)
+    write_example(path, example, (32, 312, 320) if example == "two-bucket" else (8, 256, 256), overwrite)
     print(f"Wrote {path}. Run it with: subframes run {shlex.quote(str(path))}")
 
 
-def write_example(path: Path, example: str, size: tuple[int, int], overwrite: bool) -> None:
+def write_example(path: Path, example: str, mask_shape: tuple[int, int, int], overwrite: bool) -> None:
     from importlib.resources import files
 
     from subframes.imaging.files.array_out import save_arrays
@@ -34,5 +34,5 @@ def write_example(path: Path, example: str, size: tuple[int, int], overwrite: bo
 
     check_writable(path, overwrite)
     if not (mask_path := path.with_name("mask.npy")).exists():
-        save_arrays(mask_path, {"mask": make_mask((8, *size))})
+        save_arrays(mask_path, {"mask": make_mask(mask_shape)})
     path.write_bytes(files("subframes.configs").joinpath(f"{example}.yaml").read_bytes())

@@ -15,7 +15,7 @@ _COMMANDS = {
     "Graphs": ("demo", "init", "validate", "graph", "run", "service"),
     "Recordings": ("verify", "fill"),
     "Files": ("reconstruct", "simulate", "evaluate", "mask", "calibrate"),
-    "Models": ("train", "export"),
+    "Models": ("train", "export", "benchmark"),
 }
 
 app = typer.Typer(
@@ -46,6 +46,7 @@ def _options(
 def main() -> None:
     # Our matrices are small; BLAS threads would only spin beside the solver's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="subframes")
     except InputError as error:

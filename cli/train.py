@@ -12,6 +12,8 @@ from subframes.cli.options import ThreadsOption, given, needing_train_extra
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from subframes.export.checkpoint import Checkpoint
     from subframes.export.training.trainer import Trainer
 
@@ -21,6 +23,11 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint. If it exists, training resumes.")],
     preset: Annotated[str | None, Option(help="The network to start from: fast (default) or paper.")] = None,
     start_from: Annotated[str | None, Option(help="Take the weights of `fast` or of a checkpoint.")] = None,
+    camera: Annotated[Path | None, Option(help="Fine-tune `fast` or --start-from to this camera.")] = None,
+    mask: Annotated[Path | None, Option(help="Fine-tune to this mask.")] = None,
+    noise: Annotated[
+        float | None, Option(help="To fine-tune to, as a fraction of a subframe's white.")
+    ] = None,
     subframes: Annotated[int | None, Option(help="Frames that the network solves for.")] = None,
     stages: Annotated[int | None, Option(help="Unrolled stages.")] = None,
     history: Annotated[int | None, Option(help="Anderson links per stage: the paper's m.")] = None,
@@ -45,20 +52,58 @@ def train(
     from subframes.cli.terminal import progress_bars
     from subframes.cores import available_cores
     from subframes.export.training.footage import load_footage
-    from subframes.export.training.recipe import Recipe
+    from subframes.export.training.recipe import FINE_TUNING, Recipe
+    from subframes.export.training.samples import OwnCamera
     from subframes.imaging.files.output import check_creatable
 
     prepare_torch(threads or available_cores(), seed or 0)
     check_creatable(output.parent)
     shape = given(subframes=subframes, stages=stages, history=history, data_step=data_step, denoiser=denoiser)
     shape |= given(width=width, lower_width=lower_width, blocks=blocks)
-    checkpoint = _starting_point(output, start_from, preset, shape)
+    own, defaults = _own_camera(camera, mask)
+    is_fine_tuning = own is not None and not (preset or shape)
+    checkpoint = _starting_point(output, start_from or ("fast" if is_fine_tuning else None), preset, shape)
     changes = given(steps=steps, batch=batch, crop=crop, learning_rate=learning_rate, variety=variety)
-    changes |= given(validate_every=validate_every, seed=seed)
-    recipe = from_options(Recipe, checkpoint.training["recipe"] if checkpoint.training else {}, **changes)
+    changes |= given(validate_every=validate_every, seed=seed, noise=noise)
+    stored = (
+        checkpoint.training["recipe"]
+        if checkpoint.training
+        else defaults | (FINE_TUNING if is_fine_tuning else {})
+    )
+    recipe = from_options(Recipe, stored, **changes)
+    if recipe.mask_digest != defaults.get("mask_digest"):
+        raise InputError(f"{output} was begun with another --camera or --mask; resume with the same")
     with progress_bars() as bars:
         loaded = load_footage(footage, lambda sources: bars.track(sources, description="Reading footage"))
-    _run(Trainer(checkpoint, recipe, *loaded), output)
+    trainer = Trainer(checkpoint, recipe, *loaded, None if own is None else OwnCamera(own, recipe.noise))
+    if trainer.camera and not trainer.history:
+        trainer.validate()
+    _run(trainer, output)
+    if trainer.camera:
+        before, after = (trainer.history[index]["camera"] for index in (0, -1))
+        print(f"Held-out footage through this camera: {before:.2f} dB before, {after:.2f} dB after")
+
+
+def _own_camera(camera_file: Path | None, mask: Path | None) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """Its masks by plane, and what it adds to the recipe."""
+    import numpy as np
+
+    from subframes.cli.arguments import camera_options
+    from subframes.imaging.files.camera_file import camera_for
+    from subframes.imaging.masks import mask_digest
+    from subframes.imaging.reconstruction import solver_mask
+
+    if not (camera_file or mask):
+        return None, {}
+    camera = camera_for(None, camera_options(camera_file, mask))
+    if camera.buckets != 1:
+        raise InputError("the network takes one bucket; for two, use method bayes")
+    # A well-exposed scene's white fills the sensor where the mask opens most.
+    white = float(camera.saturation(np.dtype(float))[0]) / float(camera.mask.sum(axis=0).max())
+    return solver_mask(camera)[:, 0], {
+        "mask_digest": mask_digest(camera.mask),
+        "noise": (camera.noise or 0) / white,
+    }
 
 
 def _starting_point(

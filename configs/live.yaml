@@ -4,5 +4,6 @@ camera:
   fps: 30
 nodes:
   capture:     {type: capture.simulate, realtime: true, loop: true, bits: 12, noise: 0.01}
+  raw:         {type: record.raw, input: capture, directory: out/raw}
   reconstruct: {type: reconstruct, input: capture, method: auto, queue: {size: 2, policy: drop_oldest}}
   video:       {type: record.video, input: reconstruct, directory: out/video}

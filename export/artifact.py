@@ -15,6 +15,7 @@ from torch import nn
 from subframes.errors import InputError, RunError
 from subframes.export.network.denoisers import with_constants_folded
 from subframes.export.network.unrolled import UnrolledNetwork
+from subframes.export.own_model import OwnModel
 from subframes.export.precision import to_fp16, to_int8
 from subframes.export.training.footage import Footage
 from subframes.export.training.samples import NEVER_SATURATES, Sample, draw_batch
@@ -50,22 +51,30 @@ class Agreement(NamedTuple):
 
 
 def export_artifact(
-    network: UnrolledNetwork, path: Path, precision: Precision, camera: Camera | None, footage: Footage
+    network: UnrolledNetwork | OwnModel,
+    path: Path,
+    precision: Precision,
+    camera: Camera | None,
+    footage: Footage,
 ) -> Agreement:
     """With a camera, its mask is baked in. The footage serves to calibrate int8 and to check the result."""
     if camera and camera.buckets != 1:
         raise InputError("the network takes one bucket, so a two-bucket mask cannot be baked in")
     info = ArtifactInfo(
-        subframes=network.settings.subframes,
+        subframes=network.settings.subframes if isinstance(network, UnrolledNetwork) else network.subframes,
         size_multiple=network.size_multiple,
         precision=precision,
         baked_mask=mask_digest(solver_mask(camera)) if camera else None,
-        network=network.settings.model_dump(),
+        network=network.settings.model_dump() if isinstance(network, UnrolledNetwork) else {},
     )
-    rng = np.random.default_rng(0)
+    if camera:
+        info.check_serves(solver_mask(camera), path)
+    rng, crop_side = np.random.default_rng(0), _rounded_up(_CROP, info)
     model = _trace(with_constants_folded(network).eval(), info)
     if precision == "int8":
-        crops = [draw_batch(footage, rng, 1, info.subframes, _CROP, 0.2) for _ in range(_CALIBRATION_CROPS)]
+        crops = [
+            draw_batch(footage, rng, 1, info.subframes, crop_side, 0.2) for _ in range(_CALIBRATION_CROPS)
+        ]
         model = to_int8(model, [{name: getattr(crop, name) for name in _INPUTS} for crop in crops])
     elif precision == "fp16":
         model = to_fp16(model)
@@ -83,8 +92,13 @@ def export_artifact(
     return agreement
 
 
+def _rounded_up(side: int, info: ArtifactInfo) -> int:
+    return side + -side % info.size_multiple
+
+
 def _trace(network: nn.Module, info: ArtifactInfo) -> onnx.ModelProto:
-    example = (torch.ones(1, 16, 24), torch.ones(1, info.subframes, 16, 24), torch.ones(1))
+    size = (4 * info.size_multiple, 8 * info.size_multiple)
+    example = (torch.ones(1, *size), torch.ones(1, info.subframes, *size), torch.ones(1))
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Only this older exporter writes opset 17 without converting down.
@@ -124,7 +138,7 @@ def _test_batch(
 ) -> Sample:
     """Of another size than the traced and calibrated ones, so that a size frozen by mistake would show."""
     if masks is None:
-        return draw_batch(footage, rng, 8, info.subframes, 112, 0.25)
+        return draw_batch(footage, rng, 8, info.subframes, _rounded_up(112, info), 0.25)
     planes, subframes, height, width = masks.shape
     scenes = np.stack([draw_scene(footage, rng, subframes, _CROP, 0) for _ in range(planes)])
     truth = np.pad(scenes, ((0, 0), (0, 0), (0, height), (0, width)), "symmetric")[..., :height, :width]
@@ -134,7 +148,7 @@ def _test_batch(
     )
 
 
-def check_agreement(network: UnrolledNetwork, model: bytes, info: ArtifactInfo, batch: Sample) -> Agreement:
+def check_agreement(network: nn.Module, model: bytes, info: ArtifactInfo, batch: Sample) -> Agreement:
     """Runs the artifact as the `net` method does."""
     with torch.no_grad():
         expected = network(*(torch.tensor(getattr(batch, name)) for name in _INPUTS)).numpy()

@@ -34,14 +34,18 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         torch.save(content, partial)
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
+def load_tensors(path: Path) -> Any:
     """Reads tensors and plain values only, so a file from anyone is safe to open."""
     if not path.is_file():
         raise no_such_file(path)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         raise InputError(f"{path}: is damaged, or holds more than tensors and plain values") from error
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    content = load_tensors(path)
     if not isinstance(content, dict) or "subframes_checkpoint" not in content:
         raise InputError(f"{path}: is not a checkpoint written by `subframes train`")
     if content["subframes_checkpoint"] > FORMAT_VERSION:

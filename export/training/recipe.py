@@ -16,3 +16,10 @@ class Recipe(BaseModel):
     """The share of samples with another T, a grey mask, noise or saturation."""
     validate_every: int = Field(default=1000, ge=1)
     seed: int = Field(default=0, ge=0)
+    noise: float = Field(default=0, ge=0, le=1)
+    """With a user's camera: its noise, as a fraction of a subframe's white."""
+    mask_digest: str | None = None
+    """Names that camera's mask, so that a run does not resume with another."""
+
+
+FINE_TUNING = {"steps": 3000, "learning_rate": 3e-4}

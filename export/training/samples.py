@@ -29,12 +29,40 @@ class Sample(NamedTuple):
     """Each frame's share of the loss; none for frames that a short exposure leaves unused."""
 
 
+class OwnCamera(NamedTuple):
+    masks: np.ndarray
+    """`(planes, T, H, W)`"""
+    noise: float
+    """As a fraction of a subframe's white."""
+
+
 def draw_batch(
-    footage: Footage, rng: np.random.Generator, count: int, knots: int, size: int, variety: float
+    footage: Footage,
+    rng: np.random.Generator,
+    count: int,
+    knots: int,
+    size: int,
+    variety: float,
+    camera: OwnCamera | None = None,
 ) -> Sample:
     """`variety` is the share filmed by an arbitrary camera, not a clean binary one with T = `knots`."""
-    samples = [_draw_sample(footage, rng, knots, size, rng.random() < variety) for _ in range(count)]
+    samples = [
+        _film_with(camera, footage, rng, knots, size)
+        if camera
+        else _draw_sample(footage, rng, knots, size, rng.random() < variety)
+        for _ in range(count)
+    ]
     return Sample(*(np.stack(field).astype(np.float32) for field in zip(*samples, strict=True)))
+
+
+def _film_with(
+    camera: OwnCamera, footage: Footage, rng: np.random.Generator, knots: int, size: int
+) -> Sample:
+    plane = camera.masks[rng.integers(len(camera.masks))]
+    rows, columns = ((rng.integers(max(1, n - size + 1)) + np.arange(size)) % n for n in plane.shape[1:])
+    mask, scene = plane[:, rows[:, None], columns], draw_scene(footage, rng, len(plane), size, fast_share=0.2)
+    noise = camera.noise * rng.uniform(0.5, 1.5) * rng.standard_normal((size, size), dtype=np.float32)
+    return _as_knots(np.einsum("thw,thw->hw", mask, scene) + noise, mask, NEVER_SATURATES, scene, knots)
 
 
 def _draw_sample(
@@ -73,7 +101,13 @@ def _draw_sample(
     if sometimes(0.12):
         ceiling = max(float(np.quantile(measurement, rng.uniform(0.75, 0.99))), 0.05)
         measurement = np.minimum(measurement, ceiling)
+    return _as_knots(measurement, mask, ceiling, scene, knots)
 
+
+def _as_knots(
+    measurement: np.ndarray, mask: np.ndarray, ceiling: float, scene: np.ndarray, knots: int
+) -> Sample:
+    subframes = len(mask)
     basis, to_knots = _basis_and_inverse(subframes, knots)
     mask, gain = knot_mask(mask, basis)
     weight = basis.sum(axis=0) / subframes

@@ -14,7 +14,7 @@ from subframes.export.checkpoint import Checkpoint, save_checkpoint
 from subframes.export.training.footage import Footage
 from subframes.export.training.muon import Muon
 from subframes.export.training.recipe import Recipe
-from subframes.export.training.samples import Sample, draw_batch
+from subframes.export.training.samples import OwnCamera, Sample, draw_batch
 
 _WARM_UP_STEPS = 100
 _VALIDATION_SAMPLES, _VALIDATION_CROP, _VALIDATION_SEED = 48, 128, 2027
@@ -32,9 +32,14 @@ class Trainer:
     """Trains a checkpoint's network. Step n draws the same batch however often the run was resumed."""
 
     def __init__(
-        self, checkpoint: Checkpoint, recipe: Recipe, training: Footage, validation: Footage
+        self,
+        checkpoint: Checkpoint,
+        recipe: Recipe,
+        training: Footage,
+        validation: Footage,
+        camera: OwnCamera | None = None,
     ) -> None:
-        self.recipe = recipe
+        self.recipe, self.camera = recipe, camera
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._network = checkpoint.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._network.bfloat16_denoisers = _has_fast_bfloat16(self._device)
@@ -59,7 +64,7 @@ class Trainer:
         rng = np.random.default_rng([recipe.seed, self.steps_done])
         knots = self._network.settings.subframes
         errors = self._errors(
-            draw_batch(self._training, rng, recipe.batch, knots, recipe.crop, recipe.variety)
+            draw_batch(self._training, rng, recipe.batch, knots, recipe.crop, recipe.variety, self.camera)
         )
         # The mean of logarithms is the mean PSNR, so that easy and hard samples weigh alike.
         loss = (errors + _ERROR_FLOOR).log().mean()
@@ -79,13 +84,17 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        """PSNR on held-out footage, through clean binary masks and through arbitrary cameras."""
+        """PSNR on held-out footage, through the user's camera, or else clean masks and arbitrary cameras."""
         scores: dict[str, float] = {"step": self.steps_done}
         knots = self._network.settings.subframes
-        for name, variety in (("clean", 0.0), ("varied", 1.0)):
+        for name, variety in (
+            {"camera": 0.0}.items() if self.camera else {"clean": 0.0, "varied": 1.0}.items()
+        ):
             rng = np.random.default_rng(_VALIDATION_SEED)
             errors = [
-                self._errors(draw_batch(self._validation, rng, 2, knots, _VALIDATION_CROP, variety))
+                self._errors(
+                    draw_batch(self._validation, rng, 2, knots, _VALIDATION_CROP, variety, self.camera)
+                )
                 for _ in range(_VALIDATION_SAMPLES // 2)
             ]
             scores[name] = round(_mean_psnr(torch.cat(errors)), 3)
@@ -115,4 +124,4 @@ def _mean_psnr(errors: Tensor) -> float:
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

@@ -12,6 +12,7 @@ from subframes.imaging.mask_fit import ORIENTATIONS, MaskFit, local_mean
 
 # Below this, a fraction of a pixel is the estimate's own error, and would only blur the mask.
 _LEAST_FRACTION = 0.06
+_CLEARLY_BETTER = 0.9
 
 
 class Alignment(NamedTuple):
@@ -45,6 +46,11 @@ def align(mask: np.ndarray, light: np.ndarray, is_bayer: bool) -> Alignment | No
     options = {"initial_simplex": start + [[-0.2, -0.2], [0.3, 0], [0, 0.3]], "xatol": 0.005, "fatol": 1e-7}  # noqa: RUF005
     shift = minimize(mismatch, start, method="Nelder-Mead", options=options).x
     shift = np.where(np.abs(shift - shift.round()) < _LEAST_FRACTION, shift.round(), shift.round(2)) + 0.0
+    if (
+        1 - mismatch(shift) ** 2 > _CLEARLY_BETTER * (1 - max(0, -mismatch(0 * shift)) ** 2)
+        and np.abs(shift).max() < 1
+    ):
+        shift *= 0  # Along the travel of a translated mask, uneven light passes for a small shift.
     moved = _close_unknown_edges(_shifted(turned, shift), shift, light, 2 if is_bayer else 1)
     orientation = next(name for name, turn in ORIENTATIONS.items() if np.array_equal(turn(mask), turned))
     return Alignment(moved, orientation, tuple(shift.tolist()), -mismatch(shift))

@@ -13,7 +13,7 @@ from subframes.imaging.camera import Camera
 from subframes.imaging.reconstruction import Reconstructor
 
 # A change must shorten the video's path by this much, or it may be noise.
-_CLEARLY_SHORTER = 0.93
+_CLEARLY_SHORTER = 0.8
 _CLEARLY_JOINED = 0.8
 
 
@@ -52,7 +52,12 @@ def find_order(camera: Camera, measurements: Sequence[np.ndarray]) -> Ordering:
 
 def _outline(frames: np.ndarray) -> np.ndarray:
     grey = frames.mean(axis=-1) if frames.ndim == 4 else frames
-    return gaussian_filter(grey, (0, 2, 2))[:, ::2, ::2].reshape(len(frames), -1)
+    # A real mask has dark borders, where the frames are guesses.
+    rows, columns = (length // 16 for length in grey.shape[1:])
+    pixels = gaussian_filter(grey, (0, 2, 2))[:, rows : -rows or None : 2, columns : -columns or None : 2]
+    pixels = pixels.reshape(len(frames), -1) - pixels.mean(axis=(1, 2))[:, None]
+    # Light may flicker, and subframes differ in length.
+    return pixels / (np.linalg.norm(pixels, axis=1, keepdims=True) + 1e-20)
 
 
 def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -73,8 +78,8 @@ def _shortest_path(distances: np.ndarray) -> list[int]:
         return path if path[0] < path[-1] else path[::-1]
 
     best = list(range(count))
-    rotations = [np.roll(best, turn).tolist() for turn in range(count)]
-    for candidates in (rotations, [walk(start) for start in range(count)]):
-        if length(shortest := min(candidates, key=length)) < _CLEARLY_SHORTER * length(best):
-            best = shortest
-    return best
+    jumps = distances[best, np.roll(best, 1)]
+    if jumps[0] < _CLEARLY_JOINED**2 * jumps.max():  # The video starts after its largest jump.
+        best = np.roll(best, -int(jumps.argmax())).tolist()
+    shortest = min(map(walk, range(count)), key=length)
+    return shortest if length(shortest) < _CLEARLY_SHORTER * length(best) else best

@@ -1,9 +1,11 @@
-"""The `auto` method: the network while it works, and `bayes` whenever it does not."""
+"""The `auto` method: the network where it suits the camera and while it works, and else `bayes`."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from subframes.imaging.masks import mask_blur
+from subframes.imaging.models import SHIPPED_MODELS
 from subframes.imaging.solvers.base import Estimate, Solver
 from subframes.imaging.solvers.methods import build_solver
 from subframes.imaging.solvers.net.artifact import WrongModelError
@@ -13,12 +15,22 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
+_FEWEST_SUBFRAMES, _MOST_BLUR = 6, 0.3
 
 
 def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
     """At start-up, a model or GPU provider that was asked for by name must be there."""
     lacks_named_gpu = isinstance(error, ProviderError) and settings.provider in ("tensorrt", "cuda")
     return settings.method == "auto" and not lacks_named_gpu and not isinstance(error, WrongModelError)
+
+
+def _weakness_of_network(mask: np.ndarray, settings: SolverSettings) -> str | None:
+    """Where `bayes` measures better than the shipped model, unless a setting asks for the network."""
+    if settings.model not in SHIPPED_MODELS or (settings.provider, settings.precision) != ("auto", "auto"):
+        return None
+    if mask.shape[2] < _FEWEST_SUBFRAMES:
+        return "so few subframes"
+    return "a blurred mask" if mask_blur(mask[0]) > _MOST_BLUR else None
 
 
 class AutoSolver(Solver):
@@ -29,17 +41,21 @@ class AutoSolver(Solver):
         self._cause = ""
         self._until_retry: float = np.inf
         self._retry_interval = _FIRST_RETRY
-        try:
-            self._network = self._build("net")
-        except Exception as error:
-            if not may_fall_back(error, settings):
-                raise
-            self._give_up_network(error)
+        if weakness := _weakness_of_network(mask, settings):
+            self._cause = f"the better choice for {weakness}"
+            log.info("choosing bayes", cause=self._cause)
+        else:
+            try:
+                self._network = self._build("net")
+            except Exception as error:
+                if not may_fall_back(error, settings):
+                    raise
+                self._give_up_network(error)
         self.description = self._network.description if self._network else self._fallback_description()
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         if posterior:
-            self._cause = "a network gives no posterior"
+            self._cause = "as a network gives no posterior"
         elif self._network or self._until_retry <= 0:
             try:
                 return self._solve_with_network(measurement, ceiling)
@@ -60,15 +76,15 @@ class AutoSolver(Solver):
         return estimate
 
     def _give_up_network(self, error: Exception) -> None:
-        self._network, self._cause = None, " ".join(str(error).split())[:300]
-        log.warning("falling back to bayes", cause=self._cause)
+        self._network, self._cause = None, f"as a fallback: {(cause := ' '.join(str(error).split())[:300])}"
+        log.warning("falling back to bayes", cause=cause)
 
     def _bayes(self) -> Solver:
         self._fallback = self._fallback or self._build("bayes")
         return self._fallback
 
     def _fallback_description(self) -> str:
-        return f"{self._bayes().description}, as a fallback: {self._cause}"
+        return f"{self._bayes().description}, {self._cause}"
 
     def _build(self, method: str) -> Solver:
         return build_solver(self._mask, self._settings.model_copy(update={"method": method}), self._threads)

@@ -21,6 +21,11 @@ def test_help_loads_nothing_heavy():
     assert "reconstruct" in subframes("--help").stdout
 
 
+def test_benchmark_lists_each_provider_and_checks_it():
+    lines = subframes("benchmark", "--size", "64x64", "--seconds", 0).stdout.splitlines()
+    assert len(lines) == 5 and lines[3].endswith("int8, cpu") and float(lines[3].split()[3]) > 33
+
+
 def test_demo(tmp_path):
     output = subframes("demo", "--size", "160x200", "--measurements", 2, cwd=tmp_path).stdout
     video = tmp_path / re.search(r"Video: +(.*)", output)[1]
@@ -28,7 +33,7 @@ def test_demo(tmp_path):
     assert float(re.search(r"PSNR: +([\d.]+)", output)[1]) > 20 and "measurements/s" in output
 
 
-@pytest.mark.parametrize("example", ["colour", "mono", "live"])
+@pytest.mark.parametrize("example", ["colour", "mono", "live", "recorder", "two-bucket"])
 def test_each_starter_config_is_valid(tmp_path, example):
     subframes("init", "my camera/a.yaml", "--example", example, cwd=tmp_path)
     assert "is valid" in subframes("validate", "my camera/a.yaml", cwd=tmp_path).stdout

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 
 import numpy as np
@@ -126,3 +127,52 @@ def test_an_artifact_that_disagrees_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(RunError, match="disagrees with PyTorch"):
         artifact.export_artifact(network, tmp_path / "a.onnx", "fp32", None, built_in_footage())
     assert not list(tmp_path.iterdir())
+
+
+OWN_MODEL = """
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = torch.nn.Conv2d(4, 6, 2, 2), torch.nn.ConvTranspose2d(6, 4, 2, 2)
+
+    def forward(self, measurement, mask):
+        still = (measurement / mask.sum(1).clamp(min=1))[:, None]
+        return still + self.up(self.down(mask))
+"""
+
+
+def test_a_users_own_model_is_exported_and_runs(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_MODEL)
+    exec(OWN_MODEL, namespace := {})
+    model = namespace["Model"]()
+    torch.nn.init.zeros_(model.up.weight), torch.nn.init.zeros_(model.up.bias)
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    subframes(
+        "export",
+        "mine:Model",
+        "--weights",
+        "w.pt",
+        "-T",
+        4,
+        "--size-multiple",
+        2,
+        "-o",
+        "a.onnx",
+        cwd=tmp_path,
+    )
+    camera = Camera(make_mask((4, 15, 17)))
+    measurement = simulate(scene_frames(4, (15, 17)), camera)[0]
+    frames = reconstruct(measurement, camera, model=str(tmp_path / "a.onnx"))
+    assert np.allclose(frames, measurement / camera.mask.sum(axis=0).clip(1), atol=1e-3)
+    with pytest.raises(InputError, match="is for 4 subframes"):
+        Reconstructor(Camera(make_mask((8, 16, 16))), model=str(tmp_path / "a.onnx"))
+
+
+def test_fine_tuning_to_a_mask_reports_its_gain(footage, tmp_path):
+    np.save(tmp_path / "mask.npy", 0.3 + 0.4 * make_mask((12, 40, 50)))
+    options = ["--mask", "mask.npy", "--noise", 0.1, "--steps", 100, "--learning-rate", 0.005, *TINY]
+    output = subframes("train", footage, "-o", "a.pt", *options, cwd=tmp_path)
+    before, after = map(float, re.findall(r"([\d.]+) dB", output.stdout))
+    assert after > before + 0.1

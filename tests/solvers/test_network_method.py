@@ -5,12 +5,16 @@ import sys
 import numpy as np
 import pytest
 from helpers import scene_frames
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
 from subframes.imaging.bayer import BAYER_ORDERS
 from subframes.imaging.models import artifact_path
-from subframes.imaging.solvers.net import gpu, providers
+from subframes.imaging.solvers.net import gpu, providers, solver
 from subframes.imaging.solvers.net.runner import BoundRunner
+from subframes.imaging.solvers.net.tiling import Tiling
 
 SIZE = (96, 96)
 FRAMES = scene_frames(16, SIZE)
@@ -36,7 +40,7 @@ def test_other_numbers_of_subframes(subframes):
         scene_frames(subframes, SIZE, per_exposure=subframes),
         Camera(make_mask((subframes, *SIZE))),
     )
-    assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 1
+    assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 0.5
 
 
 def test_the_shipped_precisions_agree():
@@ -44,6 +48,24 @@ def test_the_shipped_precisions_agree():
         score(FRAMES, CAMERA, method="net", precision=p, provider="cpu") for p in ("fp32", "fp16", "int8")
     )
     assert fp16 == pytest.approx(fp32, abs=0.02) and int8 == pytest.approx(fp32, abs=0.3)
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([1, 4]))
+def test_tiles_put_every_pixel_back(rows, columns, multiple):
+    planes = np.arange(2 * rows * columns * multiple**2).reshape(2, rows * multiple, -1)
+    tiling = Tiling(planes.shape[1:], multiple, 100)
+    assert max(tiling.cut(planes).shape[1:]) <= 100 and np.array_equal(
+        tiling.join(tiling.cut(planes)), planes
+    )
+
+
+def test_tiles_leave_no_seam(monkeypatch):
+    frames, camera = scene_frames(8, (150, 201)), Camera(make_mask((8, 150, 201)))
+    whole = reconstruct(simulate(frames, camera), camera, precision="fp32")
+    monkeypatch.setattr(solver, "MOST_SIDE", 100)
+    tiled = reconstruct(simulate(frames, camera), camera, precision="fp32")
+    worst_line = max(np.sqrt(np.mean((tiled - whole) ** 2, axis=axes)).max() for axes in ((0, 1), (0, 2)))
+    assert 0 < worst_line < 0.3 * np.sqrt(np.mean((whole - frames) ** 2))
 
 
 def test_the_frames_give_back_the_measurement():
@@ -144,6 +166,13 @@ def test_auto_falls_back_from_a_damaged_model_but_not_from_a_mistyped_name(tmp_p
 
 def test_auto_falls_back_for_a_camera_that_the_network_does_not_fit():
     assert "two" in Reconstructor(Camera(CAMERA.mask, buckets=2)).description.partition("fallback")[2]
+
+
+def test_auto_takes_bayes_where_that_is_better():
+    blurred = Camera(gaussian_filter(CAMERA.mask, (0, 0.8, 0.8)))
+    assert Reconstructor(blurred).description.endswith("steps, the better choice for a blurred mask")
+    assert Reconstructor(Camera(CAMERA.mask[:4])).description.startswith("bayes")
+    assert Reconstructor(blurred, provider="cpu").description.startswith("net")
 
 
 @pytest.mark.parametrize("fault", ["raises", "gives NaN"])

@@ -33,7 +33,11 @@ class ArtifactInfo(BaseModel):
     baked_mask: str | None = None
     """The digest of the mask inside the file, if there is one."""
     network: dict[str, Any] = {}
-    """For the record: the settings that it was built with."""
+    """The settings that it was built with. A user's own model has none."""
+
+    @property
+    def is_foreign(self) -> bool:
+        return not self.network
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> ArtifactInfo:
@@ -50,6 +54,10 @@ class ArtifactInfo(BaseModel):
         """`mask` is `(P, B, T, H, W)`."""
         if mask.shape[1] != 1:
             raise InputError(f"{path.name} is for one bucket, but the camera has two; use method bayes")
+        if self.is_foreign and mask.shape[2] != self.subframes:
+            raise WrongModelError(
+                f"{path} is for {self.subframes} subframes, but the mask has {mask.shape[2]}"
+            )
         if self.baked_mask not in (None, mask_digest(mask)):
             raise WrongModelError(
                 f"{path} has another mask or Bayer order baked in than this camera's; "

@@ -13,8 +13,11 @@ from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError, network_mask, padded
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.net.runner import BoundRunner
+from subframes.imaging.solvers.net.tiling import MOST_SIDE, Tiling
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
+
+_MOST_GPU_SIDE = 1100
 
 
 def check_network(mask: np.ndarray, settings: SolverSettings) -> None:
@@ -56,11 +59,17 @@ class NetSolver(Solver):
     def _open(self, mask: np.ndarray, settings: SolverSettings, provider: str, threads: int) -> None:
         path, self._info = _choose_artifact(mask, settings, provider)
         masks, self._gain, self._basis = network_mask(mask, self._info)
+        is_baked = self._info.baked_mask is not None
+        most_side = MOST_SIDE if provider == "cpu" else _MOST_GPU_SIDE
+        if is_baked or self._info.is_foreign:  # Nothing says how far a user's own model looks.
+            most_side = max(masks.shape[2:]) + most_side
+        self._tiling = Tiling(masks.shape[2:], self._info.size_multiple, most_side)
+        masks = self._tiling.cut(masks)
         sizes = {"planes": 1, "height": masks.shape[2], "width": masks.shape[3]}
         session = providers.open_session(path.read_bytes(), provider, threads, sizes)
         device = "cpu" if provider == "cpu" else "cuda"
         try:
-            self._run = BoundRunner(session, device, masks, is_baked=self._info.baked_mask is not None)
+            self._run = BoundRunner(session, device, masks, is_baked)
             # The first run builds the engine and sizes the buffers, and is where a provider may still fail.
             self._run(0.5 * masks.sum(axis=1), np.full(len(masks), 1e4))
         except Exception as error:
@@ -70,10 +79,9 @@ class NetSolver(Solver):
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         *_, subframes, height, width = self._shape
-        knots = self._run(
-            padded(self._gain * measurement[:, 0], self._info.size_multiple), self._gain * ceiling[:, 0]
-        )
-        knots = knots[..., :height, :width]
+        tiles = self._tiling.cut(padded(self._gain * measurement[:, 0], self._info.size_multiple))
+        knots = self._run(tiles, self._gain * ceiling[:, 0].repeat(len(tiles) // len(ceiling)))
+        knots = self._tiling.join(knots)[..., :height, :width]
         if not np.isfinite(knots.sum()):
             raise RunError(f"the network ({self.description}) gave NaN or infinite values")
         if subframes <= self._info.subframes:
