@@ -8,13 +8,16 @@ from contextlib import suppress
 import structlog
 from structlog.typing import Processor
 
+_IS_TERMINAL = sys.stderr.isatty()
+_CLEAR_LINE = "\r\x1b[K"  # Of a progress bar that another process draws.
+
 
 class _StandardError:
     """Looks the stream up for each line, because a progress bar replaces it while it shows."""
 
     def write(self, text: str) -> None:
         with suppress(OSError):  # A closed terminal or a full disk must not stop a recording.
-            sys.stderr.write(text)
+            sys.stderr.write(_CLEAR_LINE + text if sys.stderr is sys.__stderr__ and _IS_TERMINAL else text)
 
     def flush(self) -> None:
         with suppress(OSError):
@@ -22,7 +25,7 @@ class _StandardError:
 
 
 def _renderers() -> list[Processor]:
-    if sys.stderr.isatty():
+    if _IS_TERMINAL:
         return [
             structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
             structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False),

@@ -55,17 +55,16 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ta
     ends = {
         name: plan for name, plan in graph.nodes.items() if plan.context.inputs and not plan.context.taken
     }
-    tasks = {
-        name: bars.add_task(name, total=next(iter(plan.context.inputs.values())).length)
-        for name, plan in ends.items()
-    }
+    lengths = [spec.length for plan in ends.values() for spec in plan.context.inputs.values()]
+    # On one line, which a node's log can clear from its own process.
+    task = bars.add_task("", total=max(filter(None, lengths), default=None))
 
     def show(tally: Tally) -> None:
-        bars.start()  # Not sooner, or the nodes' own first log lines would run into the bars.
-        dropped = f", {tally.dropped.total()} dropped" if tally.dropped else ""
-        for name, task in tasks.items():
-            rate = tally.processed[name] / max(tally.seconds, 1e-3)
-            bars.update(task, completed=tally.processed[name], description=f"{name}: {rate:.1f}/s{dropped}")
+        bars.start()
+        rates = [f"{name} {tally.processed[name] / max(tally.seconds, 1e-3):.1f}/s" for name in ends]
+        dropped = [f"{tally.dropped.total()} dropped"] if tally.dropped else []
+        done = min((tally.processed[name] for name in ends), default=tally.captured.total())
+        bars.update(task, completed=done, description=", ".join(rates + dropped))
 
     try:
         tally = supervisor.run(show)

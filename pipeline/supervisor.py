@@ -66,7 +66,7 @@ class Supervisor:
                     self._serve_requests(crew, reloader)
                     warnings.check()
                     on_progress(self.tally)
-                self._notify(crew)
+                self._notify(crew, reloader)
             for identity, event in switchboard.receive(_TICK_SECONDS):
                 crew.handle(identity, *event)
                 if crew.is_capturing:
@@ -89,10 +89,11 @@ class Supervisor:
             self._notifier.send(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
             reloader.begin()
 
-    def _notify(self, crew: Crew) -> None:
+    def _notify(self, crew: Crew, reloader: Reloader) -> None:
         if not self._notifier.is_due():
             return
-        if starting := crew.in_state(State.STARTING):
+        # Not for a restart, since more time also holds the watchdog off.
+        if (not crew.is_capturing or reloader.is_busy) and (starting := crew.in_state(State.STARTING)):
             self._notifier.still_starting(f"starting {', '.join(starting)}")
         if crew.is_capturing:
             self._notifier.send(

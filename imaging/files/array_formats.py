@@ -22,7 +22,18 @@ def npy_arrays(path: Path) -> list[Stored]:
         return np.lib.format.open_memmap(path, mode="r")
 
     array = load()
-    return [_indexable(path, "", array.shape, array.dtype, "time-first", load)]
+    first, last = (1, _BATCH_BYTES) if array.flags.c_contiguous else (_BATCH_BYTES, 1)
+    return [
+        Stored(
+            path,
+            "",
+            array.shape,
+            array.dtype,
+            "time-first",
+            _batched(load, 0, first),
+            _batched(load, -1, last),
+        )
+    ]
 
 
 def npz_arrays(path: Path) -> list[Stored]:
@@ -56,23 +67,30 @@ def hdf5_arrays(path: Path) -> list[Stored]:
     file.visit(names.append)
     datasets = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and name[0] != "#"}
     return [
-        Stored(path, name, data.shape or (), data.dtype, None, _batched(data, 0), _batched(data, -1))
+        Stored(path, name, data.shape or (), data.dtype, None, _hdf5_reader(data, 0), _hdf5_reader(data, -1))
         for name, data in datasets.items()
     ]
 
 
-def _batched(dataset: Any, axis: int) -> Callable[[int], np.ndarray]:
+def _hdf5_reader(dataset: Any, axis: int) -> Callable[[int], np.ndarray]:
+    length = dataset.chunks[axis] if dataset.chunks else _BATCH_BYTES if axis else 1
+    return _batched(lambda: dataset, axis, length)
+
+
+def _batched(load: Callable[[], Any], axis: int, most: int) -> Callable[[int], np.ndarray]:
     """Reads many images at once where one alone would touch the whole file, or unpack a long chunk."""
     held: dict[int, np.ndarray] = {}
 
     def read(index: int) -> np.ndarray:
-        length = dataset.chunks[axis] if dataset.chunks else dataset.shape[axis] if axis else 1
-        length = max(1, min(length, _BATCH_BYTES * dataset.shape[axis] // dataset.nbytes))
-        if (start := index - index % length) not in held:
+        if index not in held:
+            array = load()
+            length = max(1, min(most, _BATCH_BYTES * array.shape[axis] // array.nbytes))
+            part = slice(start := index - index % length, start + length)
             held.clear()
-            part = slice(start, start + length)
-            held[start] = np.moveaxis(dataset[..., part], -1, 0) if axis else dataset[part]
-        return held[start][index - start]
+            held.update(
+                enumerate(np.array(np.moveaxis(array[..., part], -1, 0) if axis else array[part]), start)
+            )
+        return held[index]
 
     return read
 
@@ -122,10 +140,4 @@ def _in_one_piece(
             raise TypeError(f"`{name}` holds complex numbers")
         return np.atleast_1d(array)
 
-    return _indexable(path, name, shape, dtype, axes, checked)
-
-
-def _indexable(
-    path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype, axes: Axes, load: Callable[[], np.ndarray]
-) -> Stored:
-    return Stored(path, name, shape, dtype, axes, lambda n: load()[n], lambda n: load()[..., n])
+    return Stored(path, name, shape, dtype, axes, lambda n: checked()[n], lambda n: checked()[..., n])
