@@ -125,6 +125,8 @@ class Harness:
 
     def _kill_everything(self, kind: str) -> None:
         run, workers = self.daemon.run, psutil.Process(self.daemon.process.pid).children()
+        if "cut" in kind:  # It must not take what has been audited.
+            wait_until(lambda: (end_of_run(self.folder / "raw", run) or 0) > self._accounted[run] + 3, "more")
         for process in [*(workers if kind == "kill everything" else []), self.daemon.process]:
             process.kill()
         self.daemon.process.wait()

@@ -17,8 +17,8 @@ from subframes.pipeline.streams import MAIN, Spec
 
 _DEFAULT_QUEUE_SIZE = 4
 _DEFAULT_QUEUE_BYTES = 64 * 2**20
-_MASTER_QUEUE_SECONDS = 4
-_MASTER_QUEUE_BYTES = 384 * 2**20
+# Seconds, and the bytes that they may take. Where memory is cheap, it outlasts a hang and a slow restart.
+_MASTER_QUEUES = ((4, 384 * 2**20), (30, 64 * 2**20))
 
 
 def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[str, Any]) -> Graph:
@@ -55,7 +55,9 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_
         raise document.error(("nodes", name, "queue", "policy"), message)
     size = min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes)
     if upstream.live and (is_master or entry.node_class.own_pace):
-        size = min(round(_MASTER_QUEUE_SECONDS * (spec.rate or 30)), _MASTER_QUEUE_BYTES // spec.nbytes)
+        size = max(
+            min(round(seconds * (spec.rate or 30)), most // spec.nbytes) for seconds, most in _MASTER_QUEUES
+        )
     return Link(producer, port, name, input_name, entry.queue.size or max(1, size), policy)
 
 
