@@ -66,6 +66,9 @@ def read_mask(path: str | Path, variable: str | None = None, axes: Axes | None =
         "time-first": stored.shape[is_pair] <= MAX_SUBFRAMES,
         "time-last": stored.shape[-1] <= MAX_SUBFRAMES,
     }
+    if all(fits.values()) and not (is_pair or stored.usual_axes):  # The frames' size will confirm this.
+        first, middle, last = stored.shape
+        fits = {"time-first": 2 * last > min(first, middle), "time-last": 2 * first > min(middle, last)}
     stack = stored.stack(_tell_axes(stored, fits, axes, "mask_axes"))
     is_time_last = stack.read is stored.last
     try:
@@ -77,7 +80,7 @@ def read_mask(path: str | Path, variable: str | None = None, axes: Axes | None =
 
 def find_measurements(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Stored:
     def could_be(stored: Stored) -> bool:
-        return any(map(fits, _item_shapes(stored).values()))
+        return any(map(fits, item_shapes(stored).values()))
 
     def narrow(candidates: list[Stored]) -> list[Stored]:
         return [
@@ -95,7 +98,7 @@ def open_measurements(
 
 
 def measurements_of(stored: Stored, camera: Camera, axes: Axes | None) -> Stack:
-    shapes = _item_shapes(stored)
+    shapes = item_shapes(stored)
     fits = {order: camera.readout.accepts(shape) for order, shape in shapes.items()}
     order = None if fits[None] or len(stored.shape) == 2 else _tell_axes(stored, fits, axes, "axes")
     camera.check_measurement_shape(shapes[order], f"each measurement in {stored.path}")
@@ -120,7 +123,7 @@ def open_images(path: Path) -> Stack:
     return stored.stack(None if len(stored.shape) == 2 else stored.usual_axes or "time-first")
 
 
-def _item_shapes(stored: Stored) -> dict[Axes | None, tuple[int, ...]]:
+def item_shapes(stored: Stored) -> dict[Axes | None, tuple[int, ...]]:
     """What one measurement would be, for each order of axes. None takes the whole array for one."""
     shapes: dict[Axes | None, tuple[int, ...]] = {None: stored.shape, "time-first": stored.shape[1:]}
     if stored.last:

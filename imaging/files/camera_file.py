@@ -103,11 +103,16 @@ def camera_for(measurements: Path | None, given: Mapping[str, Any]) -> Camera:
     """What is given overrides what the file of measurements holds."""
     settings = (_stored_description(measurements).get("camera", {}) if measurements else {}) | dict(given)
     if "mask" not in settings:
-        if not (measurements and has_variables(measurements) and len(arrays_in(measurements)) > 1):
+        if not (measurements and _may_hold_mask(measurements)):
             where = f"{measurements} holds no mask" if measurements else "there is no mask"
             raise InputError(f"{where}; name one as `mask:` under `camera:`, or with --mask")
         settings["mask"] = read_checked_mask(measurements, given.get("mask_variable"), given.get("mask_axes"))
     return described_camera(settings)
+
+
+def _may_hold_mask(path: Path) -> bool:
+    names = [stored.name for stored in arrays_in(path)] if has_variables(path) else []
+    return len(names) > 1 and bool(set(names) - {"meas", "orig"})
 
 
 def described_camera(settings: Mapping[str, Any]) -> Camera:

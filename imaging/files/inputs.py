@@ -16,6 +16,7 @@ from subframes.imaging.files import arrays
 from subframes.imaging.files.camera_file import camera_for, described_camera, scene_meta
 from subframes.imaging.files.image_formats import dump_array
 from subframes.imaging.files.stored import Axes
+from subframes.imaging.masks import MAX_SUBFRAMES
 from subframes.imaging.pixel_formats import FormatName, PixelFormat
 from subframes.imaging.recordings.raw_format import Measurement
 from subframes.validation import Moment
@@ -81,16 +82,22 @@ def _camera_of(path: Path, given: Mapping[str, Any], settings: InputSettings) ->
     camera = camera_for(path, given)
     if settings.format:
         return camera.with_white(settings.pixels.white)
-    if max(camera.size) > _LARGEST_TILE or "size" in given:
+    stored = arrays.find_measurements(path, settings.variable, camera.readout.accepts)
+    shapes = arrays.item_shapes(stored)
+    if (
+        any(map(camera.readout.accepts, shapes.values()))
+        or {"size", "crop"} & set(given)
+        or camera.buckets == 2
+    ):
         return camera
-    stored = arrays.find_measurements(path, settings.variable, lambda _: True)
+    # The frames' shape tells what a small mask's own could not: the order of its axes, or that it is a tile.
+    for mask in (np.moveaxis(camera.mask, -1, 0), np.moveaxis(camera.mask, 0, -1)):
+        if mask.shape[1:] in shapes.values() and len(mask) <= MAX_SUBFRAMES and "mask_axes" not in given:
+            return camera_for(path, {**given, "mask": mask})
     size = stored.shape[:2] if (settings.axes or stored.usual_axes) == "time-last" else stored.shape[-2:]
-    is_tile = all(frame >= _LEAST_REPEATS * tile for frame, tile in zip(size, camera.size, strict=True))
-    return (
-        camera_for(path, {**given, "size": size})
-        if is_tile and not camera.readout.accepts(stored.shape[:-1])
-        else camera
-    )
+    pairs = zip(size, camera.size, strict=True)
+    is_tile = all(tile <= _LARGEST_TILE and frame >= _LEAST_REPEATS * tile for frame, tile in pairs)
+    return camera_for(path, {**given, "size": size}) if is_tile else camera
 
 
 def _open_file(path: Path, camera: Camera, settings: InputSettings) -> Input:

@@ -142,6 +142,15 @@ def test_a_mask_past_the_limit_is_refused_before_it_is_read(tmp_path):
         read_mask(tmp_path / "a.h5")
 
 
+def test_the_frames_tell_the_axes_of_a_small_mask(tmp_path):
+    np.save(tmp_path / "y.npy", MEASUREMENTS[:, :32, :40])
+    save_hdf5(tmp_path / "m.h5", code=time_last(mask := MASK[:, :32, :40]))
+    assert np.array_equal(read_mask(tmp_path / "m.h5"), mask)
+    assert np.array_equal(
+        open_input(tmp_path / "y.npy", {"mask": time_last(mask)}, InputSettings()).camera.mask, mask
+    )
+
+
 def test_a_small_tile_is_repeated(tmp_path):
     np.save(tmp_path / "y.npy", MEASUREMENTS)
     camera = open_input(tmp_path / "y.npy", {"mask": MASK[:, :8, :8]}, InputSettings()).camera
