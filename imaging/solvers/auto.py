@@ -15,7 +15,7 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
-_FEWEST_SUBFRAMES, _MOST_BLUR = 6, 0.3
+_NETWORKS_SUBFRAMES, _MOST_BLUR = range(6, 9), 0.3
 
 
 def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
@@ -28,9 +28,9 @@ def _weakness_of_network(mask: np.ndarray, settings: SolverSettings) -> str | No
     """Where `bayes` measures better than the shipped model, unless a setting asks for the network."""
     if settings.model not in SHIPPED_MODELS or (settings.provider, settings.precision) != ("auto", "auto"):
         return None
-    if mask.shape[2] < _FEWEST_SUBFRAMES:
-        return "so few subframes"
-    return "a blurred mask" if mask_blur(mask[0]) > _MOST_BLUR else None
+    if mask_blur(mask[0]) > _MOST_BLUR:
+        return "a blurred mask"
+    return None if mask.shape[2] in _NETWORKS_SUBFRAMES else f"{mask.shape[2]} subframes"
 
 
 class AutoSolver(Solver):
