@@ -6,11 +6,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from cases import build_cases
 from daemon import Daemon, write_config
-from yardsticks import SCENES, Report, baseline_seconds, load_scene, median_seconds, three_scene_score
+from yardsticks import SCENES, Report, baseline_seconds, load_scene, three_scene_score
 
 from subframes import Camera, Reconstructor, make_mask, psnr, simulate
 from subframes.imaging.files.video_in import read_video
@@ -72,26 +73,36 @@ def report_same_frames(report: Report, data: Path, folder: Path, video: Path | N
         video.write_bytes(made.read_bytes())
 
 
+def bare_and_graph(folder: Path, camera: Camera, measurement: np.ndarray, count: int) -> list[float]:
+    """Measurements a second from each, and the graph's megabytes."""
+    solve = Reconstructor(camera)
+    solve(measurement)
+    bare = (count // 2) / timeit(lambda: solve(measurement), number=count // 2)
+    daemon = Daemon(folder)
+    time.sleep(count / bare / 2)
+    memory = daemon.usage()[0]
+    return [bare, count / daemon.finish()["seconds"], memory]
+
+
 def report_interfaces(report: Report, data: Path, folder: Path) -> None:
     for size, bayer, count in (
-        ((256, 256), None, 400),
-        ((64, 64), None, 3000),
-        ((512, 512), "RGGB", 80),
-        ((1080, 1920), "RGGB", 10),
+        ((256, 256), None, 240),
+        ((64, 64), None, 2000),
+        ((512, 512), "RGGB", 60),
+        ((1080, 1920), "RGGB", 8),
     ):
         camera, scene = Camera(make_mask((8, *size)), bayer=bayer), Scene(size, bool(bayer))
         pair = simulate(np.stack([scene.at(n / 8) for n in range(16)]), camera)
         np.save(folder / "mask.npy", camera.mask.astype(np.uint8))
         np.save(folder / "y.npy", np.concatenate([pair] * (count // 2)))
         np.save(folder / "one.npy", pair[0])
-        solve = Reconstructor(camera)
-        bare = 1 / median_seconds(lambda solve=solve, pair=pair: solve(pair[0]), count // 3)
-        del solve
         nodes = {"capture": {"type": "capture.file", "path": "y.npy"}} | (COLOUR if bayer else MONO)
         write_config(folder, nodes, mask="mask.npy", bayer=bayer)
-        daemon = Daemon(folder)
-        time.sleep(count / bare / 2)
-        memory, graph = daemon.usage()[0], count / daemon.finish()["seconds"]
+        # A shared machine's speed drifts, so the two take turns, and the medians count.
+        rounds = [
+            bare_and_graph(folder, camera, pair[0], count) for _ in range(5 if size == (256, 256) else 1)
+        ]
+        bare, graph, memory = np.median(rounds, axis=0)
         options = [
             "--mask",
             "mask.npy",

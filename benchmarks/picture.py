@@ -20,6 +20,10 @@ if __name__ == "__main__":
     picture = Image.new("RGB", ((SIDE + 8) * len(panels) - 8, SIDE + 48), "white")
     for index, (label, light) in enumerate(panels.items()):
         left = (SIDE + 8) * index
-        picture.paste(Image.fromarray(np.rint(255 * linear_to_srgb(light.clip(0, 1))).astype(np.uint8)), (left, 0))
-        ImageDraw.Draw(picture).text((left + SIDE / 2, SIDE + 26), label, "black", ImageFont.load_default(30), "mm")
+        picture.paste(
+            Image.fromarray(np.rint(255 * linear_to_srgb(light.clip(0, 1))).astype(np.uint8)), (left, 0)
+        )
+        ImageDraw.Draw(picture).text(
+            (left + SIDE / 2, SIDE + 26), label, "black", ImageFont.load_default(30), "mm"
+        )
     picture.save(sys.argv[1], quality=88)

@@ -49,6 +49,7 @@ def reconstruct(
 ) -> None:
     """Turn measurements into a video or an array."""
     import time
+    from contextlib import closing
 
     from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
     from subframes.cli.terminal import progress_bars
@@ -57,7 +58,7 @@ def reconstruct(
     from subframes.imaging.files.inputs import InputSettings, open_input
     from subframes.imaging.files.output import check_writable
     from subframes.imaging.files.video_settings import VIDEO_SUFFIXES, VideoSettings
-    from subframes.imaging.reconstruction import Reconstructor
+    from subframes.imaging.lanes import Lanes, lane_count
     from subframes.imaging.solvers.settings import SolverSettings
 
     solver = from_options(
@@ -97,13 +98,11 @@ def reconstruct(
             f"--{next(iter(video_only)).replace('_', '-')} is for video; a .npy is always linear"
         )
 
-    reconstructor = Reconstructor(opened.camera, **solver.model_dump())
-    began = time.perf_counter()
-    with progress_bars() as bars:
+    count = 1 if opened.length == 1 else lane_count(opened.camera, threads)
+    with closing(Lanes(opened.camera, solver, count)) as lanes, progress_bars() as bars:
+        began = time.perf_counter()
         frames = convert(
-            bars.track(opened.read(), opened.length, description="Reconstructing"), reconstructor, target
+            bars.track(opened.read(), opened.length, description="Reconstructing"), lanes, target
         )
-    seconds = time.perf_counter() - began
-    print(
-        f"Wrote {frames} frames to {output} at {frames / seconds:.0f} frames/s ({reconstructor.description})"
-    )
+    rate, method = frames / (time.perf_counter() - began), lanes.reconstructors[0].description
+    print(f"Wrote {frames} frames to {output} at {rate:.0f} frames/s ({method})")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ import numpy as np
 from subframes.imaging.display import Display
 from subframes.imaging.files.frame_file import FrameFile, claim_partial
 from subframes.imaging.files.video_settings import VideoSettings
+from subframes.imaging.lanes import Lanes
 from subframes.imaging.reconstruction import Reconstructor
 from subframes.imaging.recordings.raw_format import Measurement
+
+_Solved = tuple[Measurement, list[np.ndarray], str]
 
 
 @dataclass
@@ -26,15 +31,24 @@ class Target:
     display: Display | None = None
 
 
-def convert(measurements: Iterable[Measurement], reconstructor: Reconstructor, target: Target) -> int:
+def convert(measurements: Iterable[Measurement], lanes: Lanes, target: Target) -> int:
     """Returns the number of frames. The files appear whole or not at all."""
-    camera, files = reconstructor.camera, {}
+    reconstructor, files = lanes.reconstructors[0], {}
+    camera, expected = reconstructor.camera, 0
     try:
         for path, video in ((target.path, target.video), (target.posterior_path, None)):
             if path:
                 description = {"kind": "display subframes" if video else "subframes", **camera.timing}
                 files[path] = FrameFile(claim_partial(path), camera.frame_shape, description, video=video)
-        _fill(list(files.values()), measurements, reconstructor, target.display)
+        for measurement, results, method in _solved_ahead(measurements, lanes, len(files) > 1):
+            frames = [reconstructor.frames_of(results[0], target.display)]
+            frames += [reconstructor.frames_of(x, None, is_deviation=True) for x in results[1:]]
+            notes = notes_of(measurement, method) | (target.display.notes if target.display else {})
+            for file, values in zip(files.values(), frames, strict=True):
+                if measurement.sequence > expected:
+                    file.sidecar.gap(expected, measurement.sequence - expected, "recording")
+                file.append(values, measurement.sequence, notes)
+            expected = measurement.end
         for file in files.values():
             file.close()
     except BaseException:
@@ -52,37 +66,17 @@ def notes_of(measurement: Measurement, method: str) -> dict[str, Any]:
     return {**measurement.notes, "method": method, "sensor_seconds": measurement.sensor_seconds, **clock}
 
 
-def _fill(
-    files: list[FrameFile],
-    measurements: Iterable[Measurement],
-    reconstructor: Reconstructor,
-    display: Display | None,
-) -> None:
-    def write(results: Iterable[np.ndarray], sequence: int, lacking: int, notes: dict[str, Any]) -> None:
-        for file, frames in zip(files, results, strict=True):
-            if lacking:
-                file.sidecar.gap(sequence - lacking, lacking, "recording")
-            file.append(frames, sequence, notes)
+def _solved_ahead(measurements: Iterable[Measurement], lanes: Lanes, posterior: bool) -> Iterator[_Solved]:
+    """While the caller writes one, the lanes solve the next."""
 
-    # One measurement is written while the next is solved.
-    with ThreadPoolExecutor(1) as writer:
-        pending: list[Future[None]] = []
-        expected = 0
-        for measurement in measurements:
-            sequence, lacking, expected = (
-                measurement.sequence,
-                measurement.sequence - expected,
-                measurement.end,
-            )
-            arguments = measurement.data, sequence, display, measurement.notes.get("cycle")
-            results = (
-                reconstructor.with_posterior(*arguments) if len(files) > 1 else (reconstructor(*arguments),)
-            )
-            notes = notes_of(measurement, reconstructor.description)
-            pending.append(
-                writer.submit(write, results, sequence, lacking, notes | (display.notes if display else {}))
-            )
-            if len(pending) > 1:
-                pending.pop(0).result()
-        for future in pending:
-            future.result()
+    def solve(item: Measurement, reconstructor: Reconstructor) -> _Solved:
+        results = reconstructor.solve(item.data, item.sequence, posterior, item.notes.get("cycle"))
+        return item, results, reconstructor.description
+
+    pending: deque[Future[_Solved]] = deque()
+    for measurement in measurements:
+        pending.append(lanes.submit(partial(solve, measurement)))
+        if len(pending) >= 2 * len(lanes.reconstructors):
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

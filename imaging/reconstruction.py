@@ -53,7 +53,7 @@ class Reconstructor:
 
         `sequence` is the measurement's number, which matters only with `order: alternate`.
         """
-        return self._frames_of(self._solve_whole(measurement, sequence, False, cycle)[0], display)
+        return self.frames_of(self.solve(measurement, sequence, False, cycle)[0], display)
 
     def with_posterior(
         self,
@@ -63,8 +63,8 @@ class Reconstructor:
         cycle: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The subframes, and the posterior standard deviation of each of their linear values."""
-        solved, deviation = self._solve_whole(measurement, sequence, True, cycle)
-        return self._frames_of(solved, display), self._frames_of(deviation, None, is_deviation=True)
+        solved, deviation = self.solve(measurement, sequence, True, cycle)
+        return self.frames_of(solved, display), self.frames_of(deviation, None, is_deviation=True)
 
     def solve_into(
         self,
@@ -106,13 +106,14 @@ class Reconstructor:
     def warm_up(self, posterior: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
-        self._solve_whole(grey, 0, posterior, None)
+        self.solve(grey, 0, posterior, None)
         if self._mask_watch:
             self._mask_watch.reset()
 
-    def _solve_whole(
+    def solve(
         self, measurement: np.ndarray, sequence: int, posterior: bool, cycle: int | None
     ) -> list[np.ndarray]:
+        """The first half of a call: subframes, and perhaps their deviation, in the `solved_shape`."""
         camera, measurement = self.camera, np.asarray(measurement)
         camera.check_measurement_shape(measurement.shape)
         measurement = camera.readout(measurement)
@@ -121,9 +122,10 @@ class Reconstructor:
         self.solve_into(counts, sequence, *results, cycle=cycle)
         return results
 
-    def _frames_of(
+    def frames_of(
         self, solved: np.ndarray, display: Display | None, is_deviation: bool = False
     ) -> np.ndarray:
+        """The second half, which needs no solver and so is safe beside one in another thread."""
         if self.camera.bayer:
             from subframes.imaging.demosaic import Demosaicker  # Monochrome needs no numba.
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections import deque
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationInfo, field_validator
 
+from subframes.imaging.lanes import Lanes, lane_count
 from subframes.imaging.mask_fit import WrongMaskError
 from subframes.imaging.models import SHIPPED_MODELS
 from subframes.imaging.reconstruction import Reconstructor, check_settings
@@ -60,29 +64,39 @@ class Reconstruct(Node):
         return {MAIN: frames}
 
     def start(self) -> None:
-        camera, ports = streams.camera_of(self.output), self.context.outputs
-        settings = self.params.model_dump() | {"threads": self.params.threads or self.context.threads}
-        self._reconstructor = Reconstructor(camera, **settings)
-        self._reconstructor.warm_up(posterior=POSTERIOR in ports)
-        self._whole = [np.empty(camera.solved_shape, np.float32) for _ in ports if self.output.parts > 1]
+        camera, threads = streams.camera_of(self.output), self.params.threads or self.context.threads
+        # A live source's next measurement is seldom there yet, so all threads share the present one.
+        count = 1 if self.context.behind_live_source else lane_count(camera, threads)
+        self._lanes = Lanes(camera, self.params.model_copy(update={"threads": threads}), count)
+        for reconstructor in self._lanes.reconstructors:
+            reconstructor.warm_up(posterior=POSTERIOR in self.context.outputs)
+        self._ahead: deque[Future[tuple[list[np.ndarray], dict[str, Any]]]] = deque()
+
+    def look_ahead(self, message: Message) -> None:
+        if len(self._lanes.reconstructors) > 1:
+            self._ahead.append(self._lanes.submit(partial(self._solve, message)))
 
     def process(self, message: Message, outputs: Outputs) -> None:
-        place_in_cycle = message.header.notes.get("cycle")
-        with ExitStack() as slots:
-            results = self._whole or [
-                slots.enter_context(outputs.write(port)) for port in self.context.outputs
-            ]
-            try:
-                self._reconstructor.solve_into(
-                    message.data, message.header.sequence, *results, cycle=place_in_cycle
-                )
-                outputs.report(None)
-            except WrongMaskError as error:
-                if not self.context.behind_live_source:
-                    raise
-                outputs.report(f"the mask does not fit: {error.cause}")
-                outputs.note(wrong_mask=True)
-            outputs.note(method=self._reconstructor.description)
-        for port, whole in zip(self.context.outputs, self._whole, strict=False):
+        results, notes = (
+            self._ahead.popleft().result()
+            if self._ahead
+            else self._solve(message, self._lanes.reconstructors[0])
+        )
+        outputs.report(notes.get("wrong_mask") and f"the mask does not fit: {notes['wrong_mask']}")
+        outputs.note(**notes)
+        for port, whole in zip(self.context.outputs, results, strict=True):
             for part, run in enumerate(np.split(whole, self.output.parts)):
                 outputs.send(run, port, part)
+
+    def _solve(
+        self, message: Message, reconstructor: Reconstructor
+    ) -> tuple[list[np.ndarray], dict[str, Any]]:
+        results = [np.empty(reconstructor.camera.solved_shape, np.float32) for _ in self.context.outputs]
+        header, notes = message.header, {}
+        try:
+            reconstructor.solve_into(message.data, header.sequence, *results, cycle=header.notes.get("cycle"))
+        except WrongMaskError as error:
+            if not self.context.behind_live_source:
+                raise
+            notes["wrong_mask"] = error.cause
+        return results, {"method": reconstructor.description, **notes}

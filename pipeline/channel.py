@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from typing import Any
 
 import zmq
@@ -31,6 +32,7 @@ class Channel:
         self._socket.connect(address)
         self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
         self._work: deque[list[Any]] = deque()
+        self._unannounced: deque[list[Any]] = deque()
         self.told_to_end = False
         self.is_hurried = False
         """Whether the end came from a stop or a reload, so that work which can wait should."""
@@ -46,6 +48,13 @@ class Channel:
         while not self._work:
             self._receive()
         return self._work.popleft()
+
+    def newly_arrived(self) -> Iterator[list[Any]]:
+        """The messages not yet given here, whether they still wait or have just been taken as work."""
+        while self._socket.poll(0):
+            self._receive()
+        while self._unannounced:
+            yield self._unannounced.popleft()
 
     def has_credit(self, port: str) -> bool:
         return bool(self._credits[port])
@@ -85,4 +94,6 @@ class Channel:
         else:
             if event[0] == protocol.END:
                 self.told_to_end, self.is_hurried = True, event[1]
+            elif event[0] == protocol.MESSAGE:
+                self._unannounced.append(event)
             self._work.append(event)

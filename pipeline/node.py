@@ -103,6 +103,9 @@ class Node:
     def start(self) -> None:
         """Opens files, loads models and warms up. No source captures until every node has started."""
 
+    def look_ahead(self, message: Message) -> None:
+        """Called once for each message, in order, as soon as it is waiting. A thread may start on it."""
+
     def process(self, message: Message, outputs: Outputs) -> None:
         raise NotImplementedError
 

@@ -76,6 +76,8 @@ def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], output
         if event[0] == protocol.POKE:
             node.poke()
             continue
+        for _, name, slot, header in channel.newly_arrived():
+            node.look_ahead(Message(inputs[name][slot], Header(*header), name))
         verb, input_name, *arguments = event
         start, outputs.is_dropped = time.perf_counter() - channel.seconds_waited, False
         if verb == protocol.MESSAGE:

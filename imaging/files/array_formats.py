@@ -18,10 +18,12 @@ _BATCH_BYTES = 64 * 2**20
 
 
 def npy_arrays(path: Path) -> list[Stored]:
-    def load() -> np.ndarray:  # A mapping that stayed open would keep every page that it had touched.
-        return np.lib.format.open_memmap(path, mode="r")
+    array = np.lib.format.open_memmap(path, mode="r")
+    layout = array.dtype, "r", array.offset, array.shape, "C" if array.flags.c_contiguous else "F"
 
-    array = load()
+    def load() -> np.ndarray:  # A mapping that stayed open would keep every page that it had touched.
+        return np.memmap(path, *layout)  # type: ignore[call-overload]
+
     first, last = (1, _BATCH_BYTES) if array.flags.c_contiguous else (_BATCH_BYTES, 1)
     return [
         Stored(

@@ -1,0 +1,44 @@
+"""Solves a file's measurements two at a time.
+
+Threads that share one measurement wait for each other at every layer, and so all stall whenever a writer
+takes one core for a moment. Separate measurements do not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import cycle
+from typing import TypeVar
+
+from subframes.cores import available_cores
+from subframes.imaging.camera import Camera
+from subframes.imaging.reconstruction import Reconstructor
+from subframes.imaging.solvers.net.gpu import first_gpu_name
+from subframes.imaging.solvers.settings import SolverSettings
+
+Result = TypeVar("Result")
+
+# Each lane has a solver of its own, which larger frames have no memory for.
+_MOST_MASK_VALUES = 2**22
+
+
+def lane_count(camera: Camera, threads: int | None) -> int:
+    is_even = (threads or available_cores()) % 2 == 0
+    return 2 if is_even and camera.mask.size <= _MOST_MASK_VALUES and first_gpu_name() is None else 1
+
+
+class Lanes:
+    def __init__(self, camera: Camera, settings: SolverSettings, count: int) -> None:
+        keywords = settings.model_dump() | {"threads": (settings.threads or available_cores()) // count}
+        self.reconstructors = [Reconstructor(camera, **keywords) for _ in range(count)]
+        self._workers = [ThreadPoolExecutor(1, "lane") for _ in range(count)]
+        self._turns = cycle(range(count))
+
+    def submit(self, work: Callable[[Reconstructor], Result]) -> Future[Result]:
+        lane = next(self._turns)
+        return self._workers[lane].submit(work, self.reconstructors[lane])
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.shutdown(cancel_futures=True)
