@@ -1,6 +1,6 @@
-"""The live recorder over a long time, and under overload.
+"""The live recorder over a long time, in real time, and under overload.
 
-Usage: python benchmarks/recording.py soak [--minutes 30], or: python benchmarks/recording.py overload
+Usage: python benchmarks/recording.py soak|real-time|overload
 """
 
 import argparse
@@ -64,6 +64,12 @@ def soak(report: Report, folder: Path, minutes: float) -> None:
     report_drops(report, daemon, folder)
 
 
+def real_time(report: Report, folder: Path) -> None:
+    daemon = start(folder, (256, 256), {}, {})
+    time.sleep(30)
+    report_drops(report, daemon, folder)
+
+
 def overload(report: Report, folder: Path) -> None:
     daemon = start(folder, (1080, 1920), {}, {})
     time.sleep(30)
@@ -74,7 +80,7 @@ def overload(report: Report, folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test", choices=["soak", "overload"])
+    parser.add_argument("test", choices=["soak", "real-time", "overload"])
     parser.add_argument("--minutes", type=float, default=30)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -84,6 +90,8 @@ if __name__ == "__main__":
                 Path(name),
                 arguments.minutes,
             )
+        elif arguments.test == "real-time":
+            real_time(report := Report("256x256x8 at 30 fps, to raw and H.264"), Path(name))
         else:
             overload(report := Report("1920x1080x8 at 12 bits and 30 fps"), Path(name))
     sys.exit(report.show())

@@ -48,8 +48,10 @@ def service(
         path.parent.mkdir(parents=True, exist_ok=True)
         if overwrite or not path.exists():
             path.write_text(text)
-    if root is None:
-        _start(f"subframes@{name}", folders)
+    if root:
+        print(f"Wrote subframes@{name} under {root}")
+        return
+    _start(f"subframes@{name}", folders)
     print(f"Installed subframes@{name}. Follow it with: journalctl -fu subframes@{name}")
 
 

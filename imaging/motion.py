@@ -8,7 +8,7 @@ from scipy.ndimage import median_filter
 from subframes.imaging.camera import Camera
 
 _WARM_UP = 6
-_MEMORY = 60
+_MEMORY, _MEMORY_IN_MOTION = 60, 10_000
 _LEAST_DEVIATIONS = 5.0
 _LEAST_BLOCKS = 2
 _NEIGHBOURS = 9
@@ -40,10 +40,13 @@ class MotionDetector:
         limit = np.maximum(self._threshold, _LEAST_DEVIATIONS * np.sqrt(variance))
         self._seen += 1
         is_warm = self._seen > _WARM_UP
+        has_moved = is_warm and int(np.count_nonzero(change > limit)) >= _LEAST_BLOCKS
         # Each block learns how much it changes anyway, as at a lamp or in the dark. Motion teaches it little.
         usual = np.minimum(change, limit / 2) if is_warm else change
-        self._variance += (usual**2 - self._variance) / min(self._seen, _MEMORY)
-        return is_warm and int(np.count_nonzero(change > limit)) >= _LEAST_BLOCKS
+        self._variance += (usual**2 - self._variance) / (
+            _MEMORY_IN_MOTION if has_moved else min(self._seen, _MEMORY)
+        )
+        return has_moved
 
     def _change(self, before: np.ndarray, now: np.ndarray) -> np.ndarray:
         # The floor keeps the noise of dark blocks small, and follows each frame's own light.

@@ -117,6 +117,10 @@ def test_motion_sets_it_off_and_light_does_not(light):
     assert fired & {50, 51} and fired <= {50, 51, 52}
 
 
+def test_lasting_motion_does_not_wear_off():
+    assert all(list(map(MotionDetector(CAMERA, 0.04), film(300, range(10, 300))))[10:])
+
+
 def test_darkness_does_not_set_it_off():
     assert not any(map(MotionDetector(CAMERA, 0.04), film(100, light=lambda time: 0.0)))
 
