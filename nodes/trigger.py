@@ -66,6 +66,7 @@ class Trigger(node.Node):
         )
         self._event: Event | None = None
         self._end_of_last = self._feed.end_of_earlier_events
+        self._end_of_input = 0
         self._is_poked = False
 
     def poke(self) -> None:
@@ -73,6 +74,7 @@ class Trigger(node.Node):
 
     def process(self, message: Message, outputs: Outputs) -> None:
         sequence = message.header.sequence
+        self._end_of_input = sequence + 1
         has_moved = self._sees_motion is not None and self._sees_motion(message.data)
         cause = "manual" if self._is_poked else "motion" if has_moved else None
         self._is_poked = False
@@ -90,7 +92,7 @@ class Trigger(node.Node):
 
     def finish(self) -> None:
         if self._event:
-            self._end_event(self.outputs.header.sequence + 1)
+            self._end_event(self._end_of_input)
         self._feed.finish()
 
     def _end_event(self, end: int) -> None:

@@ -139,6 +139,12 @@ def test_each_event_is_a_whole_clip_even_with_a_slow_solver(folder, realtime):
     assert not pending_events(folder / "raw")
 
 
+def test_an_event_that_lasts_to_the_end_of_a_live_stream_is_whole(folder):
+    middle = [{"type": "trigger", "pre_roll": 0}, {"type": "probes:Slow", "delay": 0.04}]
+    run_nodes(folder, chain(folder, film(40, range(10, 40)), middle))
+    assert [listed(path) for path in videos(folder)] == [list(range(10, 40))]
+
+
 def test_a_manual_event_that_a_stop_cuts_short_is_decoded_at_the_next_start(folder):
     middle = [
         {"type": "trigger", "motion": False, "pre_roll": 0.3, "post_roll": 0.3},
