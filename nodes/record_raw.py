@@ -11,7 +11,7 @@ from subframes.nodes import streams
 from subframes.nodes.recording import FolderParams, describe_folder, folder_of
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
-from subframes.pipeline.streams import Gap, Message
+from subframes.pipeline.streams import MAIN, Gap, Message
 
 
 class RecordRaw(Node):
@@ -24,16 +24,8 @@ class RecordRaw(Node):
     _recorder: RawRecorder | None = None
 
     def describe(self) -> None:
-        streams.require_kind(
-            self, streams.MEASUREMENTS, cures={self.input.kind: "take the capture node's output"}
-        )
-        camera = streams.input_camera(self)
-        streams.require_shape(self, camera.measurement_shape)
+        self.context.inputs = {MAIN: streams.captured_input(self)}
         describe_folder(self, self.params)
-        self.context.inputs = {
-            name: spec.but(meta={**spec.meta, **streams.camera_meta(camera)})
-            for name, spec in self.context.inputs.items()
-        }
 
     def start(self) -> None:
         camera, context = streams.camera_of(self.input), self.context

@@ -59,6 +59,14 @@ def input_camera(node: Node) -> Camera:
     return camera_for(None, node.context.shared["camera"])
 
 
+def captured_input(node: Node) -> Spec:
+    """For `describe`: checks that the input is untouched measurements, and returns it with its camera."""
+    require_kind(node, MEASUREMENTS, cures={node.input.kind: "take the capture node's output"})
+    camera = input_camera(node)
+    require_shape(node, camera.measurement_shape)
+    return node.input.but(meta={**node.input.meta, **camera_meta(camera)})
+
+
 def require_kind(node: Node, *kinds: str, cures: dict[str, str]) -> None:
     """`cures` says what to do about the wrong kinds that people really connect."""
     if node.input.kind not in kinds:

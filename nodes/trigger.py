@@ -32,12 +32,7 @@ class Trigger(node.Node):
     own_pace = True
 
     def describe(self) -> Spec:
-        streams.require_kind(
-            self, streams.MEASUREMENTS, cures={self.input.kind: "take the capture node's output"}
-        )
-        camera = streams.input_camera(self)
-        streams.require_shape(self, camera.measurement_shape)
-        meta = {**self.input.meta, **streams.camera_meta(camera)}
+        meta = dict(streams.captured_input(self).meta)
         if self.context.behind_live_source:
             recorders = [params for params in self.context.beside if isinstance(params, RecordRaw.Params)]
             if not recorders:

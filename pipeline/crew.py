@@ -10,7 +10,7 @@ from subframes.errors import InputError, RunError
 from subframes.logs import log
 from subframes.pipeline import protocol
 from subframes.pipeline.graph import Graph, Link
-from subframes.pipeline.keeper import Keeper, State
+from subframes.pipeline.keeper import EXIT_SECONDS, Keeper, State
 from subframes.pipeline.launcher import Launcher
 from subframes.pipeline.node import Resume
 from subframes.pipeline.router import Router
@@ -19,7 +19,6 @@ from subframes.pipeline.swap import Swap
 from subframes.pipeline.switchboard import Switchboard
 from subframes.pipeline.tally import Tally
 
-_EXIT_SECONDS = 3.0
 # Once capture has ended, a node that cannot be brought back must not hold the run up for ever.
 _MOST_FAILURES_AT_THE_END = 8
 
@@ -149,7 +148,7 @@ class Crew:
     def end_all(self) -> None:
         for name in self.in_state(State.UP):
             self._send(name, protocol.ABORT)
-        deadline = time.monotonic() + _EXIT_SECONDS
+        deadline = time.monotonic() + EXIT_SECONDS
         for keeper in self.keepers.values():
             if keeper.worker:
                 keeper.worker.end_by(0 if keeper.state is State.STARTING else deadline)

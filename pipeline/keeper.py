@@ -13,7 +13,7 @@ from subframes.pipeline.processes import WorkerProcess
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 10.0
 _HEALTHY_SECONDS = 5.0
 _LIVE_HANG_SECONDS, _FILE_HANG_SECONDS = 10.0, 600.0
-_EXIT_SECONDS = 3.0
+EXIT_SECONDS = 3.0
 
 
 class State(Enum):
@@ -77,7 +77,7 @@ class Keeper:
         if self.state is not State.LEAVING:
             if cause := self.worker.cause_of_death() or self._hang(elapsed, is_waiting):
                 self.fail(RunError(f"node `{self.plan.context.name}` {cause}"))
-        elif time.monotonic() - self._changed_at > _EXIT_SECONDS:
+        elif time.monotonic() - self._changed_at > EXIT_SECONDS:
             self.worker.kill()
         if self.state is not State.LEAVING or not self.worker.is_gone:
             return False

@@ -18,9 +18,13 @@ def check_writable(path: Path, overwrite: bool, cure: str = "pass --overwrite") 
     check_creatable(path.parent)
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+
+
 def check_creatable(folder: Path) -> None:
     """The folder, or the nearest one above it that exists, takes new files."""
-    existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
+    existing = nearest_existing(folder)
     if not existing.is_dir():
         raise InputError(f"{existing} is a file, so it cannot hold output")
     if not os.access(existing, os.W_OK | os.X_OK):

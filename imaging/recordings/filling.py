@@ -6,7 +6,7 @@ import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -79,15 +79,12 @@ def _tidy(folder: Path) -> None:
             pass
         finally:
             recording.release()
-    paths = video_paths(folder)
-    for path in paths:
-        successors = [
-            x for x in paths if segment_number(x) == segment_number(path) and ".partial-" not in x.name
-        ]
-        if ".partial-" in path.name or any(
-            x.name.count(_FILLED) > path.name.count(_FILLED) for x in successors
-        ):
-            _remove(path)
+    for _, group in groupby(video_paths(folder), segment_number):
+        versions = list(group)
+        latest = max((x.name.count(_FILLED) for x in versions if ".partial-" not in x.name), default=0)
+        for path in versions:
+            if ".partial-" in path.name or path.name.count(_FILLED) < latest:
+                _remove(path)
 
 
 def _may_lack(stretch: Stretch) -> bool:

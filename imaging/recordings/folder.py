@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from subframes.errors import InputError
+from subframes.imaging.files.output import nearest_existing
 
 _LOCK_NAME = ".subframes-recorder"
 
 
 def device_of(path: Path) -> int:
     """The disk on which a folder lies, or would be made."""
-    return next(place for place in (path, *path.absolute().parents) if place.exists()).stat().st_dev
+    return nearest_existing(path).stat().st_dev
 
 
 def segment_number(path: Path) -> int:
