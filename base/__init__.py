@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from subframes.imaging.reconstruction import Reconstructor, reconstruct
     from subframes.imaging.scores import psnr, ssim
     from subframes.imaging.simulation import simulate
-    from subframes.pipeline.node import Node, Params, Source
+    from subframes.pipeline.node import Node, Observer, Params, Source
 
 # Loaded on first use, so that the command line and each node's process start quickly.
 _HOMES = {
     "Camera": "imaging.camera",
     "InputError": "errors",
     "Node": "pipeline.node",
+    "Observer": "pipeline.node",
     "Params": "pipeline.node",
     "Reconstructor": "imaging.reconstruction",
     "RunError": "errors",

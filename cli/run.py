@@ -52,9 +52,9 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ta
     )
     signal.signal(signal.SIGUSR1, lambda *_: supervisor.poke())
     bars = progress_bars()
-    ends = {
-        name: plan for name, plan in graph.nodes.items() if plan.context.inputs and not plan.context.taken
-    }
+    links = [link for link in graph.links if not link.is_observed]
+    producers = {link.producer for link in links}
+    ends = {link.consumer: graph.nodes[link.consumer] for link in links if link.consumer not in producers}
     lengths = [spec.length for plan in ends.values() for spec in plan.context.inputs.values()]
     # On one line, which a node's log can clear from its own process.
     task = bars.add_task("", total=max(filter(None, lengths), default=None))

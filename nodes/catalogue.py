@@ -24,6 +24,7 @@ BUILT_IN = {
     "record.raw": "subframes.nodes.record_raw:RecordRaw",
     "record.array": "subframes.nodes.record_array:RecordArray",
     "record.video": "subframes.nodes.record_video:RecordVideo",
+    "preview": "subframes.nodes.preview:Preview",
 }
 _SECTIONS = ("camera", "nodes")
 

@@ -8,13 +8,12 @@ from subframes.imaging.recordings.raw_format import Entry, Measurement, Missing
 from subframes.imaging.recordings.raw_recorder import RawRecorder, RawSettings
 from subframes.imaging.recordings.raw_writer import packed_mask
 from subframes.nodes import streams
-from subframes.nodes.recording import FolderParams, describe_folder, folder_of
-from subframes.pipeline.node import Node
+from subframes.nodes.recording import FolderParams, Recorder, describe_folder, folder_of
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import MAIN, Gap, Message
 
 
-class RecordRaw(Node):
+class RecordRaw(Recorder):
     class Params(RawSettings, FolderParams):
         pass
 
@@ -75,3 +74,4 @@ class RecordRaw(Node):
         if problem and not self.context.behind_live_source:
             raise RunError(problem)
         self.outputs.report(problem)
+        self.show_disk()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,10 @@ import numpy as np
 from subframes.errors import SettingError, blaming
 from subframes.imaging.files.frame_file import FrameFile
 from subframes.imaging.files.output import check_creatable
+from subframes.imaging.recordings.disk_forecast import DiskForecast
 from subframes.imaging.recordings.events import release_event
 from subframes.imaging.recordings.folder import RecordingFolder, device_of
+from subframes.imaging.recordings.retention import RetentionSettings
 from subframes.nodes import streams
 from subframes.pipeline.node import Node, Params
 from subframes.pipeline.outputs import Outputs
@@ -38,7 +42,19 @@ def folder_of(node: Node, params: FolderParams) -> RecordingFolder:
     return RecordingFolder(params.directory, node.context.memo.get("device"), params.mount)
 
 
-class FrameRecorder(Node):
+class Recorder(Node):
+    """Writes where its one `writes` setting says."""
+
+    @cached_property
+    def _forecast(self) -> DiskForecast:
+        retention = self.params if isinstance(self.params, RetentionSettings) else None
+        return DiskForecast(getattr(self.params, self.writes[0]), retention)
+
+    def show_disk(self) -> None:
+        self.outputs.show(**self._forecast.figures(time.monotonic()))
+
+
+class FrameRecorder(Recorder):
     """Runs of subframes join into one long first axis. Any other message is one item of it."""
 
     _is_in_step = False
@@ -78,6 +94,7 @@ class FrameRecorder(Node):
         frames, notes = self.prepared(message.data.reshape(-1, *self.frame_shape), header)
         times = {"sensor_seconds": header.sensor_seconds, "host_ns": header.host_ns}
         file.append(frames, None if header.part else header.sequence, header.notes | notes | times)
+        self.show_disk()
         if header.notes.get("event_start"):
             self._event = header.notes["event"]
         if header.notes.get("event_end") and is_last_part:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from threading import Lock
 from typing import Any
 
 import zmq
@@ -25,11 +26,8 @@ class Channel:
 
     def __init__(self, address: str, identity: str) -> None:
         self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.DEALER)
-        self._socket.routing_id = identity.encode()
-        self._socket.linger = _LINGER_MS
-        self._socket.hwm = 0  # Credits bound the traffic; a limit here could only lose some.
-        self._socket.connect(address)
+        self._socket = self._connect(address, identity.encode())
+        self._aside, self._aside_lock = self._connect(address, identity.encode() + protocol.ASIDE), Lock()
         self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
         self._work: deque[list[Any]] = deque()
         self._unannounced: deque[list[Any]] = deque()
@@ -43,6 +41,11 @@ class Channel:
     def send(self, *event: Any) -> None:
         self._socket.send(protocol.encode(*event))
         self._last_sent = time.monotonic()
+
+    def send_from_any_thread(self, *event: Any) -> None:
+        with self._aside_lock:
+            if not self._aside.closed:
+                self._aside.send(protocol.encode(*event))
 
     def next_work(self) -> list[Any]:
         while not self._work:
@@ -83,7 +86,17 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
+        with self._aside_lock:
+            self._aside.close()
         self._context.term()
+
+    def _connect(self, address: str, identity: bytes) -> zmq.Socket[bytes]:
+        socket = self._context.socket(zmq.DEALER)
+        socket.routing_id = identity
+        socket.linger = _LINGER_MS
+        socket.hwm = 0  # Credits bound the traffic; a limit here could only lose some.
+        socket.connect(address)
+        return socket
 
     def _receive(self) -> None:
         event = protocol.decode(self._socket.recv())

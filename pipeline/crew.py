@@ -26,7 +26,7 @@ _MOST_FAILURES_AT_THE_END = 8
 class Crew:
     def __init__(self, graph: Graph, switchboard: Switchboard, launcher: Launcher, tally: Tally) -> None:
         self.keepers = {name: Keeper(plan) for name, plan in graph.nodes.items()}
-        self.is_capturing = False
+        self.graph, self.is_capturing = graph, False
         self._switchboard, self._launcher, self._tally = switchboard, launcher, tally
         self._router = Router(graph, self._send, tally.dropped)
         self._names: dict[bytes, str] = {}
@@ -37,15 +37,21 @@ class Crew:
     def in_state(self, *states: State) -> list[str]:
         return [name for name, keeper in self.keepers.items() if keeper.state in states]
 
+    def waiting(self, link: Link) -> int:
+        return self._router.waiting(link)
+
     def handle(self, identity: bytes, verb: str, *arguments: Any) -> None:
         name = self._names.get(identity)
         if name is None or (keeper := self.keepers[name]).state is State.LEAVING:
             return  # Its last words, after it was given up.
-        keeper.heard(arguments[0] if verb == protocol.DONE else 0)
+        # Any thread may send these two, so they are no sign that the node's work goes on.
+        if verb not in (protocol.ASK, protocol.FIGURES):
+            keeper.heard(arguments[0] if verb == protocol.DONE else 0)
         if verb == protocol.PUBLISH:
             self._router.publish(name, arguments[0], arguments[1], header := Header(*arguments[2]))
             if keeper.plan.is_source:
                 self._tally.captured[name] += 1
+                self._tally.paces[name].note(header.monotonic_ns, 0)
                 keeper.resume = Resume(header.sequence + 1, header.monotonic_ns)
         elif verb == protocol.DONE:
             self._done(name, *arguments)
@@ -55,6 +61,10 @@ class Crew:
                 self._tally.captured[name] += gap.length
                 self._tally.dropped[name] += gap.length
                 keeper.resume = Resume(gap.first + gap.length, time.monotonic_ns())
+        elif verb == protocol.ASK:
+            self._router.ask(name, arguments[0])
+        elif verb == protocol.FIGURES:
+            self._tally.figures[name] = arguments[0]
         elif verb == protocol.HEALTH:
             self._report(name, arguments[0])
         elif verb == protocol.READY:
@@ -91,7 +101,7 @@ class Crew:
                     self._after_failure(name, keeper.failure)
             if keeper.state is not State.DOWN or (keeper.failure and on_trial(name)):
                 continue
-            if name in self._retiring:
+            if name in self._retiring or (keeper.plan.observes and self._is_only_observed()):
                 keeper.state = State.ENDED
             elif self._is_stopping and keeper.plan.is_source:
                 keeper.state = State.ENDED
@@ -137,6 +147,7 @@ class Crew:
         self._launcher.adopt(swap.new, swap.kept_outputs)
         self._router.rewire(swap.new, swap.kept_outputs)
         self._retiring.clear()
+        self.graph = swap.new
         before, self.keepers = self.keepers, {}
         for name, plan in swap.new.nodes.items():
             resume = before[name].resume if name in before else None
@@ -144,6 +155,7 @@ class Crew:
             self.keepers[name].plan = plan
         for name in swap.leaving:
             self._tally.problems.pop(name, None)
+            self._tally.figures.pop(name, None)
 
     def end_all(self) -> None:
         for name in self.in_state(State.UP):
@@ -156,6 +168,11 @@ class Crew:
     def _send(self, name: str, *event: Any) -> None:
         if worker := self.keepers[name].worker:
             self._switchboard.send(worker.identity, *event)
+
+    def _is_only_observed(self) -> bool:
+        """Whether the run has ended, but for its observers."""
+        ended = (keeper.state is State.ENDED or keeper.plan.observes for keeper in self.keepers.values())
+        return all(ended) and not self._retiring
 
     def _put_to_work(self, name: str) -> None:
         keeper = self.keepers[name]
@@ -175,6 +192,8 @@ class Crew:
         self._tally.busy_seconds[name] += seconds
         if isinstance(item, Header) and item.part == keeper.plan.context.inputs[input_name].parts - 1:
             self._tally.processed[name] += not is_dropped
+            if not is_dropped:
+                self._tally.paces[name].note(item.monotonic_ns, self._tally.busy_seconds[name])
             if not is_dropped or keeper.resume is None:
                 keeper.resume = Resume(item.sequence + (not is_dropped), item.monotonic_ns)
 
@@ -185,7 +204,7 @@ class Crew:
         is_misconfigured = isinstance(failure, InputError) and keeper.plan.is_source and not keeper.resume
         if is_misconfigured or not (self.is_capturing and keeper.plan.is_restarted):
             raise failure
-        if is_over and keeper.failures_in_a_row >= _MOST_FAILURES_AT_THE_END:
+        if is_over and not keeper.plan.observes and keeper.failures_in_a_row >= _MOST_FAILURES_AT_THE_END:
             raise RunError(str(failure))
         self._tally.restarts[name] += 1
         self._tally.problems[name] = f"is down: {failure}"

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from subframes.document import Document
 from subframes.errors import InputError, suggestion
 from subframes.pipeline.graph import Policy
-from subframes.pipeline.node import Node, Params
+from subframes.pipeline.node import Node, Observer, Params
 from subframes.pipeline.registry import import_path_of, load_node_class
 from subframes.pipeline.streams import MAIN
 
@@ -41,6 +41,10 @@ class Entry:
     """The node and output behind each input."""
     queue: QueueSettings
     hang_seconds: float | None
+
+    @property
+    def observes(self) -> bool:
+        return issubclass(self.node_class, Observer)
 
 
 def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, Entry]:
@@ -78,13 +82,14 @@ def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> E
     for key in ("input", "queue"):
         if not node_class.input_names and values.get(key) is not None:
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
-    inputs = _read_inputs(document, name, node_class.input_names)
+    inputs = _read_inputs(document, name, node_class)
     queue = document.validated(QueueSettings, (*keys, "queue"), values.get("queue") or {})
     watch = document.validated(_Watch, keys, {"hang_seconds": values.get("hang_seconds")})
     return Entry(values["type"], import_path, node_class, settings, params, inputs, queue, watch.hang_seconds)
 
 
-def _read_inputs(document: Document, name: str, input_names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+def _read_inputs(document: Document, name: str, node_class: type[Node]) -> dict[str, tuple[str, str]]:
+    input_names, may_leave_out = node_class.input_names, issubclass(node_class, Observer)
     keys, nodes = ("nodes", name, "input"), document.content["nodes"]
     given = nodes[name].get("input")
     others = [other for other in nodes if other != name]
@@ -93,11 +98,12 @@ def _read_inputs(document: Document, name: str, input_names: tuple[str, ...]) ->
     if given is None:
         raise document.error(keys, f"is required; {suggestion('', others)}")
     references = given if isinstance(given, dict) else {input_names[0]: given}
-    if set(references) != set(input_names) or isinstance(given, list):
-        wanted = "one node" if input_names == (MAIN,) else f"a node for each of: {', '.join(input_names)}"
-        raise document.error(keys, f"should name {wanted}")
+    named = [input_name for input_name in input_names if input_name in references or not may_leave_out]
+    if set(references) != set(named) or not named or isinstance(given, list):
+        several = f"a node for {'any' if may_leave_out else 'each'} of: {', '.join(input_names)}"
+        raise document.error(keys, f"should name {'one node' if input_names == (MAIN,) else several}")
     inputs = {}
-    for input_name in input_names:
+    for input_name in named:
         producer, _, port = str(references[input_name]).partition(".")
         if producer not in nodes:
             raise document.error(keys, f"there is no node `{producer}`; {suggestion(producer, others)}")

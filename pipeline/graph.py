@@ -24,7 +24,11 @@ class Link:
     input: str
     size: int
     """Messages that may wait, beside the one being worked on."""
-    policy: Policy
+    policy: Policy | Literal["on_request"]
+
+    @property
+    def is_observed(self) -> bool:
+        return self.policy == "on_request"
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,12 @@ class NodePlan:
     """Whether it is a live source, or holds one's queue up when it waits."""
     hang_seconds: float | None = None
     written_folders: tuple[Path, ...] = ()
+    observes: bool = False
 
     @property
     def is_restarted(self) -> bool:
         """What comes from a file can be run again, so there a failure ends the run instead."""
-        return self.live or self.context.behind_live_source
+        return self.live or self.context.behind_live_source or self.observes
 
     @property
     def is_source(self) -> bool:
@@ -69,7 +74,11 @@ class Graph:
     nodes: dict[str, NodePlan]
     """Producers come before their consumers."""
     links: list[Link]
-    folder: Path
+    config: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.config.parent
 
     def spec(self, link: Link) -> Spec:
         return self.nodes[link.producer].context.outputs[link.port]

@@ -9,14 +9,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from subframes.pipeline.assignment import Assignment
-from subframes.pipeline.graph import Graph
+from subframes.pipeline.graph import Graph, NodePlan
 from subframes.pipeline.node import Resume
 from subframes.pipeline.processes import WorkerProcess
 from subframes.pipeline.shared_memory import ArrayStore, reserve_slots
 from subframes.pipeline.switchboard import Switchboard
 
 # Behind a live source, all but capture and the master copy give way when the cores run short.
-_NICENESS = 10
+_NICENESS, _OBSERVER_NICENESS = 10, 19
 
 
 class Launcher:
@@ -51,7 +51,7 @@ class Launcher:
                 if link.consumer == name
             },
             {port: self._slots[name, port] for port in plan.context.outputs},
-            _NICENESS if plan.context.behind_live_source and not plan.keeps_master_copy else 0,
+            _niceness(plan),
         )
         return WorkerProcess(assignment, self._arrays)
 
@@ -59,3 +59,9 @@ class Launcher:
         os.close(self._arrays.descriptor)
         for key in set(self._slots) - set(kept_outputs):
             os.close(self._slots.pop(key))
+
+
+def _niceness(plan: NodePlan) -> int:
+    if plan.observes:
+        return _OBSERVER_NICENESS
+    return _NICENESS if plan.context.behind_live_source and not plan.keeps_master_copy else 0

@@ -87,7 +87,7 @@ class Node:
 
     @property
     def input(self) -> Spec:
-        return self.context.inputs[self.input_names[0]]
+        return next(iter(self.context.inputs.values()))
 
     @property
     def output(self) -> Spec:
@@ -120,6 +120,22 @@ class Node:
 
     def close(self) -> None:
         """Always called last, even if `start` or `process` raised."""
+
+
+class Observer(Node):
+    """Looks at streams without a say in them: nothing waits for it, and what it misses is not a drop.
+
+    It gets a message only after `ask`. A config may leave out any of its `input_names` but one.
+    """
+
+    ask: Callable[[str], None]
+    """Has the newest result on that input that it has not seen, or else the next, sent to `process`.
+
+    Any thread may call it. Of a result in several runs it gets the first, and those that its queue holds.
+    """
+
+    def describe(self) -> None:
+        return None
 
 
 class Source(Node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,9 @@ from subframes.pipeline.streams import MAIN, Gap, Header, Spec
 if TYPE_CHECKING:
     from subframes.pipeline.channel import Channel
 
+MAX_FIGURES = 32
+_MAX_NAME, _MAX_TEXT = 64, 200
+
 
 class Outputs:
     """What is sent carries the header of the message being processed. Both ways wait for a full queue."""
@@ -26,6 +30,7 @@ class Outputs:
         self._channel, self._specs, self._slots = channel, specs, slots
         self.is_dropped = False
         self._problem: str | None = None
+        self._figures: dict[str, float | str] = {}
 
     @property
     def is_hurried(self) -> bool:
@@ -50,6 +55,16 @@ class Outputs:
         if problem != self._problem:
             self._problem = problem
             self._channel.send(protocol.HEALTH, problem)
+
+    def show(self, **figures: float | str | None) -> None:
+        """Puts named numbers or words into the graph's status, where they stay until None is shown."""
+        merged = {name: _figure(name, value) for name, value in (self._figures | figures).items()}
+        shown = {name: value for name, value in merged.items() if value is not None}
+        if len(shown) > MAX_FIGURES:
+            raise RunError(f"showed {len(shown)} figures; the limit is {MAX_FIGURES}")
+        if shown != self._figures:
+            self._figures = shown
+            self._channel.send_from_any_thread(protocol.FIGURES, shown)
 
     def note(self, **notes: Any) -> None:
         """Adds JSON values to the header of all that is sent for this message from now on."""
@@ -76,3 +91,16 @@ class Outputs:
             raise
         header = self.header if part is None else self.header._replace(part=part)
         self._channel.send(protocol.PUBLISH, port, slot, header)
+
+
+def _figure(name: str, value: object) -> float | str | None:
+    value = value.item() if isinstance(value, np.generic) else value
+    if len(name) > _MAX_NAME:
+        raise RunError(f"a figure's name has at most {_MAX_NAME} characters, unlike `{name[:_MAX_NAME]}...`")
+    if isinstance(value, str):
+        return value[:_MAX_TEXT]
+    if isinstance(value, int | float):
+        return value if math.isfinite(value) else None  # JSON has no NaN.
+    if value is not None:
+        raise RunError(f"the figure `{name}` should be a number or text, not {type(value).__name__}")
+    return None

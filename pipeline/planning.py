@@ -25,7 +25,7 @@ def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[
     """`built_in` maps type names to `module:Class`; `shared` is handed to each node's `describe`."""
     entries = read_entries(document, built_in)
     _check_paths_are_apart(document, entries)
-    graph = Graph({}, [], document.folder)
+    graph = Graph({}, [], document.path.absolute())
     for name, entry in entries.items():
         graph.links.extend(
             _plan_link(document, graph, name, entry, input_name) for input_name in entry.inputs
@@ -45,6 +45,12 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_
         message = f"`{producer}` has no output `{port}`; {suggestion(port, outputs)}"
         raise document.error(("nodes", name, "input"), message)
     spec = outputs[port]
+    if entry.observes:
+        if entry.queue.policy:
+            message = f"{entry.type_name} takes only what it asks for, so it has no policy"
+            raise document.error(("nodes", name, "queue", "policy"), message)
+        size = entry.queue.size or max(1, min(spec.parts, _DEFAULT_QUEUE_BYTES // spec.nbytes))
+        return Link(producer, port, name, input_name, size, "on_request")
     is_master = entry.node_class.keeps_master_copy
     drops = not is_master and (upstream.live or (upstream.cannot_wait and entry.node_class.sheds_load))
     policy: Policy = entry.queue.policy or ("drop_oldest" if drops else "block")
@@ -66,9 +72,9 @@ def _plan_node(
 ) -> NodePlan:
     entry = entries[name]
     producers = [graph.nodes[producer] for producer, _ in entry.inputs.values()]
-    preferences = {
-        other.node_class.prefers for other in entries.values() if (name, MAIN) in other.inputs.values()
-    }
+    consumers = [other for other in entries.values() if (name, MAIN) in other.inputs.values()]
+    deciding = [other for other in consumers if not other.observes] or consumers
+    preferences = {other.node_class.prefers for other in deciding}
     peers = sum(other.node_class is entry.node_class for other in entries.values())
     context = Context(
         name,
@@ -90,6 +96,8 @@ def _plan_node(
         context.outputs = {MAIN: outputs} if isinstance(outputs, Spec) else dict(outputs or {})
         if any(spec.nbytes <= 0 for spec in context.outputs.values()):
             raise InputError("`describe` gave an empty shape")
+        if entry.observes and context.outputs:
+            raise InputError("`describe` gave an output, which an Observer cannot have")
     except InputError as error:
         keys = ("nodes", name, error.key) if isinstance(error, SettingError) else ("nodes", name)
         raise document.error(keys, str(error)) from error
@@ -109,6 +117,7 @@ def _plan_node(
         tuple(
             path if key == "directory" else path.parent for key, path in entry.params if key in node.writes
         ),
+        entry.observes,
     )
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 MAX_EVENT_BYTES = 2**20
+ASIDE = b"+"
+"""Ends the identity of a worker's second socket, which its other threads share."""
 
 # To a worker.
 GO = "go"  # Sources may capture.
@@ -25,6 +27,8 @@ SKIPPED = "skipped"  # gap: to send through all outputs.
 DONE = "done"  # seconds of work, is_dropped: the oldest message or gap is dealt with.
 ALIVE = "alive"  # From a source that is idle.
 HEALTH = "health"  # a problem in words, or null.
+FIGURES = "figures"  # values by name, in place of those before.
+ASK = "ask"  # input: an observer wants the newest result.
 FINISHED = "finished"
 FAILED = "failed"  # whether the input is at fault, message
 

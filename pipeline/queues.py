@@ -105,6 +105,43 @@ class Queue:
         self.output.release(oldest.slot)
 
 
+@dataclass(eq=False)
+class ObservedQueue(Queue):
+    """Holds on to the newest result until its observer asks for one."""
+
+    is_asked: bool = False
+    _newest: Header | None = None
+    _shown: int | None = None
+
+    def push(self, parcel: Parcel) -> bool:
+        header, newest = parcel.header, self._newest
+        if header.part == 0:
+            while self.waiting:
+                stale = self.waiting.pop()
+                assert isinstance(stale, Parcel)
+                self.parcels -= 1
+                self.output.release(stale.slot)
+        follows = newest is not None and (newest.sequence, newest.part + 1) == header[:2]
+        if (header.part == 0 or follows) and self.parcels <= self.link.size:
+            self._newest = header
+            super().push(parcel)
+        return False
+
+    def push_gap(self, gap: Gap) -> None:
+        pass
+
+    def pop(self) -> Parcel | Gap | None:
+        if (
+            not self.waiting
+            or not self._newest
+            or not (self.is_asked or self._newest.sequence == self._shown)
+        ):
+            return None
+        if (parcel := super().pop()) and self._newest.sequence != self._shown:
+            self.is_asked, self._shown = False, self._newest.sequence
+        return parcel
+
+
 def _append_gap(items: deque[Parcel | Gap], gap: Gap) -> None:
     last = items[-1] if items else None
     if isinstance(last, Gap) and last.place == gap.place and last.first + last.length == gap.first:

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from subframes.errors import InputError, suggestion
-from subframes.pipeline.node import Node, Source
+from subframes.pipeline.node import Node, Observer, Source
 
 
 def import_path_of(type_name: str, built_in: Mapping[str, str]) -> str:
@@ -33,7 +33,7 @@ def load_node_class(import_path: str, folder: Path) -> type[Node]:
     nodes = {
         name: value
         for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Node) and value not in (Node, Source)
+        if isinstance(value, type) and issubclass(value, Node) and value not in (Node, Observer, Source)
     }
     if class_name not in nodes:
         raise InputError(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from subframes.pipeline import protocol
 from subframes.pipeline.graph import Graph, Link
-from subframes.pipeline.queues import Output, Parcel, Queue
+from subframes.pipeline.queues import ObservedQueue, Output, Parcel, Queue
 from subframes.pipeline.streams import Gap, Header
 
 MOST_ATTEMPTS = 3
@@ -63,7 +63,8 @@ class Router:
                 output.resize(graph.slots(name, port), plan.credits)
         for link in graph.links:
             output = self._outputs[link.producer, link.port]
-            queue = self._queues.setdefault((link.consumer, link.input), Queue(link, output))
+            fresh = (ObservedQueue if link.is_observed else Queue)(link, output)
+            queue = self._queues.setdefault((link.consumer, link.input), fresh)
             queue.link, queue.holds_back, queue.is_paused = link, graph.holds_back(link), False
             output.queues = [*(other for other in output.queues if other is not queue), queue]
         for output in self._outputs.values():
@@ -97,6 +98,8 @@ class Router:
             self._pass_on(queue, item)
             return item
         self._return_parcel(queue, item)
+        if queue.link.is_observed:
+            return None
         desk.work.appendleft((queue, gap := Gap(item.header.sequence, 1, node)))
         self._dropped[node] += 1
         return gap
@@ -140,12 +143,23 @@ class Router:
             self._pass_on(queue, item)
         else:
             self._return_parcel(queue, item)
-            if is_dropped:
+            if is_dropped and not queue.link.is_observed:
                 self._dropped[node] += 1
                 self._pass_on(queue, Gap(item.header.sequence, 1, node))
         self._hand_over(queue)
         self._end_if_drained(node)
         return queue.link.input, item if isinstance(item, Gap) else item.header
+
+    def ask(self, node: str, input_name: str) -> None:
+        queue = self._queues[node, input_name]
+        assert isinstance(queue, ObservedQueue)
+        queue.is_asked = True
+        if not self._desks[node].told_to_end:
+            self._hand_over(queue)
+
+    def waiting(self, link: Link) -> int:
+        """Messages behind the one being worked on."""
+        return 0 if link.is_observed else max(0, self._queues[link.consumer, link.input].parcels - 1)
 
     def finished(self, node: str) -> None:
         """The node will publish no more. Its consumers end once they have emptied their queues."""
@@ -181,7 +195,8 @@ class Router:
         left = [*(item for owner, item in desk.work if owner is queue), *queue.waiting]
         for parcel in (item for item in left if isinstance(item, Parcel)):
             queue.output.release(parcel.slot)
-            self._dropped[queue.link.consumer] += 1
+            if not queue.link.is_observed:
+                self._dropped[queue.link.consumer] += 1
         queue.output.queues = [other for other in queue.output.queues if other is not queue]
         self._desks[queue.link.consumer] = _Desk(deque(pair for pair in desk.work if pair[0] is not queue))
 
@@ -214,6 +229,6 @@ class Router:
 def is_carried_over(link: Link, graph: Graph, kept_outputs: Collection[tuple[str, str]]) -> bool:
     """Whether the new graph has the link too, with the same kind of message."""
     return (link.producer, link.port) in kept_outputs and any(
-        (other.consumer, other.input) == (link.consumer, link.input)
+        (other.consumer, other.input, other.is_observed) == (link.consumer, link.input, link.is_observed)
         for other in graph.links_from(link.producer, link.port)
     )

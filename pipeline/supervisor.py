@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from subframes.errors import RunError
 from subframes.logs import log
@@ -13,6 +14,9 @@ from subframes.pipeline.graph import Graph
 from subframes.pipeline.keeper import State
 from subframes.pipeline.launcher import Launcher
 from subframes.pipeline.reloading import Reloader
+from subframes.pipeline.snapshot import snapshot
+from subframes.pipeline.status import Status
+from subframes.pipeline.status_socket import StatusSocket
 from subframes.pipeline.switchboard import Switchboard
 from subframes.pipeline.systemd import Notifier
 from subframes.pipeline.tally import DropWarnings, Tally
@@ -45,16 +49,31 @@ class Supervisor:
 
     def run(self, on_progress: Callable[[Tally], None] = lambda tally: None) -> Tally:
         """Returns when every node has finished. Whatever happens, no process is left."""
-        with closing(Switchboard()) as switchboard, closing(Launcher(switchboard)) as launcher:
+        with (
+            closing(Switchboard()) as switchboard,
+            closing(Launcher(switchboard)) as launcher,
+            closing(StatusSocket(launcher.run)) as status,
+        ):
             crew = Crew(self._graph, switchboard, launcher, self.tally)
+            reloader = Reloader(self._graph, crew, self._read_again)
+            take_snapshot = partial(self._snapshot, launcher.run, crew, reloader)
+            switchboard.when_readable(status.fileno(), partial(status.answer, take_snapshot))
             try:
-                self._loop(switchboard, crew, on_progress)
+                self._loop(switchboard, crew, reloader, on_progress)
             finally:
                 crew.end_all()
         return self.tally
 
-    def _loop(self, switchboard: Switchboard, crew: Crew, on_progress: Callable[[Tally], None]) -> None:
-        reloader, warnings = Reloader(self._graph, crew, self._read_again), DropWarnings(self.tally)
+    def _snapshot(self, run: str, crew: Crew, reloader: Reloader) -> Status:
+        if not crew.is_capturing:
+            return snapshot(crew, self.tally, run, "starting", 0)
+        state = "stopping" if self._stop_requests else "reloading" if reloader.is_busy else "running"
+        return snapshot(crew, self.tally, run, state, time.monotonic() - self._started_at)
+
+    def _loop(
+        self, switchboard: Switchboard, crew: Crew, reloader: Reloader, on_progress: Callable[[Tally], None]
+    ) -> None:
+        warnings = DropWarnings(self.tally)
         last_tick = 0.0
         while len(crew.in_state(State.ENDED)) < len(crew.keepers) or reloader.is_busy:
             if (elapsed := time.monotonic() - last_tick) >= _TICK_SECONDS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import zmq
@@ -25,6 +25,14 @@ class Switchboard:
         self._socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
         self.address = f"ipc://@subframes-{secrets.token_hex(8)}"
         self._socket.bind(self.address)
+        self._poller = zmq.Poller()
+        self._poller.register(self._socket, zmq.POLLIN)
+        self._callbacks: dict[int, Callable[[], None]] = {}
+
+    def when_readable(self, descriptor: int, callback: Callable[[], None]) -> None:
+        """It is called from within `receive`."""
+        self._poller.register(descriptor, zmq.POLLIN)
+        self._callbacks[descriptor] = callback
 
     @staticmethod
     def new_identity() -> str:
@@ -36,14 +44,15 @@ class Switchboard:
 
     def receive(self, timeout: float) -> Iterator[tuple[bytes, list[Any]]]:
         """What has arrived, or else what does within the timeout."""
-        if not self._socket.poll(int(timeout * 1000)):
-            return
+        for ready, _ in self._poller.poll(int(timeout * 1000)):
+            if ready in self._callbacks:
+                self._callbacks[ready]()
         for _ in range(_BATCH):
             try:
                 identity = self._socket.recv(zmq.NOBLOCK)
             except zmq.Again:
                 return
-            yield identity, protocol.decode(self._socket.recv())
+            yield identity.removesuffix(protocol.ASIDE), protocol.decode(self._socket.recv())
 
     def close(self) -> None:
         self._socket.close()

@@ -5,8 +5,10 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from subframes.logs import log
+from subframes.pipeline.pace import Pace
 
 _WARNING_SECONDS = 5.0
 
@@ -23,6 +25,9 @@ class Tally:
     restarts: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
     """By node: what is wrong now."""
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By node: what it last showed."""
+    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
     seconds: float = 0
     """Since capture began."""
     stopped_early: bool = False

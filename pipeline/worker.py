@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from structlog.contextvars import bind_contextvars
 
-from subframes.errors import InputError, RunError
+from subframes.errors import InputError, RunError, suggestion
 from subframes.logs import log
 from subframes.pipeline import protocol
 from subframes.pipeline.assignment import Assignment
 from subframes.pipeline.channel import Aborted, Channel
-from subframes.pipeline.node import Node, Source
+from subframes.pipeline.node import Node, Observer, Source
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.registry import load_node_class
 from subframes.pipeline.shared_memory import ArrayStore, Slots
@@ -57,6 +58,8 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
     inputs = {name: Slots(fd, context.inputs[name], False) for name, fd in assignment.input_slots.items()}
     slots = {port: Slots(fd, context.outputs[port], True) for port, fd in assignment.output_slots.items()}
     node.outputs = outputs = Outputs(channel, context.outputs, slots)
+    if isinstance(node, Observer):
+        node.ask = partial(_ask, node, channel)
     try:
         node.start()
         channel.send(protocol.READY)
@@ -69,6 +72,12 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
         pass
     finally:
         node.close()
+
+
+def _ask(node: Node, channel: Channel, name: str) -> None:
+    if name not in node.context.inputs:
+        raise RunError(f"there is no input `{name}` to ask for; {suggestion(name, node.context.inputs)}")
+    channel.send_from_any_thread(protocol.ASK, name)
 
 
 def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], outputs: Outputs) -> None:

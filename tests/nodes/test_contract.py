@@ -28,9 +28,8 @@ CHAINS = {
 
 
 def test_every_built_in_type_is_covered():
-    assert set(BUILT_IN) - {"capture.v4l2", "capture.genicam"} <= set(
-        CHAINS
-    )  # Those never end; see devices/.
+    # The two devices never end, and a preview gets only what it asks for. Each has tests of its own.
+    assert set(BUILT_IN) - {"capture.v4l2", "capture.genicam", "preview"} <= set(CHAINS)
 
 
 @pytest.mark.parametrize("type_name", CHAINS)

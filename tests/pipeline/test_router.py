@@ -32,12 +32,12 @@ class Rig:
         for name in nodes:
             self.router.open(name)
 
-    def publish(self):
+    def publish(self, parts=1):
         if not self.inbox["source"]:
             return False
         slot = self.inbox["source"].popleft()[2]
         self.memory[slot] = self.published
-        self.router.publish("source", "main", slot, Header(self.published, 0, 0, 0, None, {}))
+        self.router.publish("source", "main", slot, Header(*divmod(self.published, parts), 0, 0, None, {}))
         self.published += 1
         return True
 
@@ -97,3 +97,32 @@ def test_a_stuck_consumer_keeps_the_newest_or_by_choice_the_oldest():
         pass
     assert [n for n, fate in rig.seen["c0"] if fate == "delivered"] == [0, 98, 99]
     assert [n for n, fate in rig.seen["c1"] if fate == "delivered"] == [0, 1, 2]
+
+
+@given(st.integers(1, 3), st.integers(1, 4), st.lists(st.sampled_from("ppad"), min_size=20, max_size=100))
+def test_an_observer_gets_results_from_their_start_and_holds_nothing_up(size, parts, moves):
+    rig, asked, seen = Rig([(size, "on_request")], live=False), 0, []
+    for move in moves:
+        if move == "p":
+            assert rig.publish(parts)
+        elif move == "a":
+            asked += 1
+            rig.router.ask("c0", "main")
+        elif rig.inbox["c0"]:
+            _, _, slot, header = rig.inbox["c0"].popleft()
+            assert rig.memory[slot] == header.sequence * parts + header.part
+            assert header.part == 0 or seen[-1] == (header.sequence, header.part - 1)
+            seen.append(header[:2])
+            rig.router.done("c0")
+    assert seen == sorted(set(seen)) and len({sequence for sequence, _ in seen}) <= asked
+    assert not rig.dropped
+
+
+def test_an_observer_gets_the_newest_result_at_once():
+    rig = Rig([(2, "on_request")], live=False)
+    for _ in range(10):
+        rig.publish(parts=2)
+    assert not rig.inbox["c0"]
+    rig.router.ask("c0", "main")
+    rig.router.done("c0")
+    assert [event[3][:2] for event in rig.inbox["c0"]] == [(4, 0), (4, 1)]

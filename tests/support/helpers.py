@@ -15,10 +15,12 @@ import yaml
 from subframes.imaging.recordings.raw_recording import readable_segments, segment_paths
 from subframes.imaging.scene import Scene
 from subframes.nodes.catalogue import load_graph
+from subframes.pipeline.status import read_status
 from subframes.pipeline.supervisor import Supervisor
 
 COMMAND = [sys.executable, "-m", "subframes"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+_SEARCHED = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(_SEARCHED)}
 PATIENCE = 90
 
 
@@ -97,6 +99,9 @@ class Running:
         wait_for(lambda: len(self.events(name)) >= count or self.process.poll() is not None)
         assert len(self.events(name)) >= count, self.log_path.read_text()
         return self.events(name)[count - 1]
+
+    def snapshot(self):
+        return read_status(self.wait_for_event("running")["run"])
 
     def pid_of(self, node):
         restarts = [event["pid"] for event in self.events("node started") if event["node"] == node]

@@ -3,13 +3,15 @@
 import itertools
 import json
 import os
+import threading
 import time
 from typing import Literal
 
 import numpy as np
 
-from subframes import Node, Params, Source
+from subframes import Node, Observer, Params, Source
 from subframes.nodes.trigger import Trigger
+from subframes.pipeline.status import read_status
 from subframes.pipeline.streams import Capture, Spec
 from subframes.validation import ConfigPath
 
@@ -87,6 +89,28 @@ class Probe(Node):
 
 class PairProbe(Probe):
     input_names = ("left", "right")
+
+
+class Watcher(Observer, Probe):
+    """Asks for its inputs, from a thread, whenever the file `wish` appears. Shows what it knows."""
+
+    class Params(Probe.Params):
+        wish: ConfigPath
+
+    input_names = ("left", "right")
+
+    def start(self):
+        super().start()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def serve(self):
+        while True:
+            if self.params.wish.exists():
+                self.params.wish.unlink()
+                self.outputs.show(nodes=len(read_status(self.context.run)["nodes"]), bad=float("nan"))
+                for name in self.context.inputs:
+                    self.ask(name)
+            time.sleep(0.01)
 
 
 class Add(Node):

@@ -1,0 +1,53 @@
+"""Reads the status of running graphs, from a node or from any other process. Quick to import.
+
+Each supervisor listens on an abstract Unix socket. That leaves no file behind, and is in reach from outside
+a systemd unit, whose temporary folders are private.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import socket
+import struct
+from pathlib import Path
+from typing import Any
+
+from subframes.errors import RunError
+
+Status = dict[str, Any]
+
+MAX_STATUS_BYTES = 4 * 2**20
+_PREFIX = "subframes-status-"
+
+
+def address_of(run: str) -> str:
+    return f"\0{_PREFIX}{run}"
+
+
+def peer_user(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return int(struct.unpack("iII", credentials)[1])
+
+
+def running_graphs() -> list[str]:
+    """The runs on this machine, oldest first. Those of other users are listed, but only root reads them."""
+    sockets = Path("/proc/net/unix").read_text(errors="replace")
+    return sorted(set(re.findall(rf" @{_PREFIX}([\w-]+)$", sockets, re.MULTILINE | re.ASCII)))
+
+
+def read_status(run: str, timeout: float = 2.0) -> Status:
+    """Raises `RunError` if the run has ended, does not answer, or is another user's."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            connection.connect(address_of(run))
+            if os.geteuid() not in (0, peer_user(connection)):
+                raise RunError(f"run {run} belongs to another user; ask as that user, or with sudo")
+            with connection.makefile("rb") as reader:
+                return json.loads(reader.read(MAX_STATUS_BYTES))
+    except (ConnectionError, FileNotFoundError) as error:
+        raise RunError(f"run {run} has ended") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise RunError(f"run {run} does not answer") from error
