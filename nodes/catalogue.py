@@ -26,11 +26,11 @@ BUILT_IN = {
     "record.video": "subframes.nodes.record_video:RecordVideo",
     "preview": "subframes.nodes.preview:Preview",
 }
-_SECTIONS = ("camera", "nodes")
+_SECTIONS = ("camera", "nodes", "metrics")
 
 
 def load_graph(path: Path, overrides: Iterable[str] = ()) -> Graph:
-    """Reads and checks a config. An override is `node.key=value` or `camera.key=value`."""
+    """Reads and checks a config. An override is `node.key=value` or `section.key=value`."""
     document = Document(path)
     for key in document.content:
         if key not in _SECTIONS:

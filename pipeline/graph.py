@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Literal
 
-from subframes.pipeline.node import Context
+from pydantic import Field, IPvAnyAddress
+
+from subframes.pipeline.node import Context, Params
 from subframes.pipeline.streams import MAIN, Spec
 
 Policy = Literal["block", "drop_oldest"]
@@ -14,6 +17,11 @@ Policy = Literal["block", "drop_oldest"]
 CREDITS = 2
 # A live source holds a second's worth of slots, so that it need not wait for the supervisor either.
 _LEAST_LIVE_CREDITS, _LIVE_CREDIT_BYTES = 8, 128 * 2**20
+
+
+class MetricsSettings(Params):
+    host: IPvAnyAddress = IPv4Address("127.0.0.1")
+    port: int = Field(default=9464, ge=0, le=65535)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ class Graph:
     """Producers come before their consumers."""
     links: list[Link]
     config: Path
+    metrics: MetricsSettings | None = None
 
     @property
     def folder(self) -> Path:

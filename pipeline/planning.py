@@ -11,7 +11,7 @@ from subframes.cores import available_cores
 from subframes.document import Document
 from subframes.errors import InputError, SettingError, suggestion
 from subframes.pipeline.entries import Entry, read_entries
-from subframes.pipeline.graph import Graph, Link, NodePlan, Policy
+from subframes.pipeline.graph import Graph, Link, MetricsSettings, NodePlan, Policy
 from subframes.pipeline.node import Context, Source
 from subframes.pipeline.streams import MAIN, Spec
 
@@ -25,7 +25,7 @@ def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[
     """`built_in` maps type names to `module:Class`; `shared` is handed to each node's `describe`."""
     entries = read_entries(document, built_in)
     _check_paths_are_apart(document, entries)
-    graph = Graph({}, [], document.path.absolute())
+    graph = Graph({}, [], document.path.absolute(), _read_metrics(document))
     for name, entry in entries.items():
         graph.links.extend(
             _plan_link(document, graph, name, entry, input_name) for input_name in entry.inputs
@@ -33,6 +33,13 @@ def plan_graph(document: Document, built_in: Mapping[str, str], shared: Mapping[
         graph.nodes[name] = _plan_node(document, graph, name, entries, shared)
     _check_memory(document, graph)
     return graph
+
+
+def _read_metrics(document: Document) -> MetricsSettings | None:
+    section = document.content.get("metrics", False)
+    if section is False:
+        return None
+    return document.validated(MetricsSettings, ("metrics",), {} if section in (None, True) else section)
 
 
 def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_name: str) -> Link:

@@ -10,13 +10,28 @@ from pathlib import Path
 from subframes.errors import InputError, suggestion
 from subframes.pipeline.node import Node, Observer, Source
 
+ENTRY_POINT_GROUP = "subframes.nodes"
+
 
 def import_path_of(type_name: str, built_in: Mapping[str, str]) -> str:
     if ":" in type_name:
         return type_name
-    if type_name not in built_in:
-        raise InputError(f"unknown type `{type_name}`; {suggestion(type_name, built_in)}")
-    return built_in[type_name]
+    return built_in.get(type_name) or _registered_path(type_name, built_in)
+
+
+def _registered_path(type_name: str, built_in: Mapping[str, str]) -> str:
+    from importlib.metadata import entry_points  # Only now, as it reads every installed package's files.
+
+    registered = entry_points(group=ENTRY_POINT_GROUP)
+    paths = sorted({point.value.replace(" ", "") for point in registered if point.name == type_name})
+    if not paths:
+        known = [*built_in, *sorted(registered.names)]
+        raise InputError(f"unknown type `{type_name}`; {suggestion(type_name, known)}")
+    if len(paths) > 1:
+        raise InputError(f"several packages register `{type_name}`; write {' or '.join(paths)} instead")
+    if ":" not in paths[0]:
+        raise InputError(f"a package registers `{type_name}` as `{paths[0]}`, which should be module:Class")
+    return paths[0]
 
 
 def load_node_class(import_path: str, folder: Path) -> type[Node]:

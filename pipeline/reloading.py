@@ -47,6 +47,8 @@ class Reloader:
                 log.error("not reloaded", cause="a stream has already ended")
             else:
                 self._swap = Swap(self._graph, reading.result())
+                if self._swap.new.metrics != self._swap.old.metrics:
+                    log.warning("a change to `metrics` takes effect at the next start")
         if self._swap and not self._swap.is_applied:
             self._retire_next(self._swap)
         elif self._swap:

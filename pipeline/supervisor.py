@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 
 from subframes.errors import RunError
@@ -23,6 +23,14 @@ from subframes.pipeline.tally import DropWarnings, Tally
 
 _TICK_SECONDS = 0.05
 _DRAIN_SECONDS = 60.0
+
+
+def _serving_metrics(graph: Graph, run: str) -> AbstractContextManager[object]:
+    if not graph.metrics:
+        return nullcontext()
+    from subframes.pipeline.metrics_server import MetricsServer  # Only now, as it slows the start.
+
+    return closing(MetricsServer(graph.metrics, run))
 
 
 class Supervisor:
@@ -53,6 +61,7 @@ class Supervisor:
             closing(Switchboard()) as switchboard,
             closing(Launcher(switchboard)) as launcher,
             closing(StatusSocket(launcher.run)) as status,
+            _serving_metrics(self._graph, launcher.run),
         ):
             crew = Crew(self._graph, switchboard, launcher, self.tally)
             reloader = Reloader(self._graph, crew, self._read_again)
