@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import time
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from subframes.cli import options
 from subframes.errors import InputError
+
+if TYPE_CHECKING:
+    from subframes.imaging.conversion import Target
+    from subframes.imaging.files.inputs import Input
+    from subframes.imaging.solvers.settings import SolverSettings
 
 
 def reconstruct(
@@ -45,20 +52,18 @@ def reconstruct(
     crf: Annotated[int | None, Option(help="H.264 quality from 1 to 51; lower is better.")] = None,
     scale: Annotated[str | None, Option(help="The value that shows as white in video, or auto.")] = None,
     white_balance: Annotated[str | None, Option(help="Gains for video as R,G,B, or auto.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Solve on this Dask cluster. Run again, it resumes.")
+    ] = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Turn measurements into a video or an array."""
-    import time
-    from contextlib import closing
-
     from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging.conversion import Target, convert
+    from subframes.imaging.conversion import Target
     from subframes.imaging.display import Display, DisplaySettings
     from subframes.imaging.files.inputs import InputSettings, open_input
     from subframes.imaging.files.output import check_writable
     from subframes.imaging.files.video_settings import VIDEO_SUFFIXES, VideoSettings
-    from subframes.imaging.lanes import Lanes, lane_count
     from subframes.imaging.solvers.settings import SolverSettings
 
     solver = from_options(
@@ -98,11 +103,44 @@ def reconstruct(
             f"--{next(iter(video_only)).replace('_', '-')} is for video; a .npy is always linear"
         )
 
-    count = 1 if opened.length == 1 else lane_count(opened.camera, threads)
+    if scheduler is None:
+        _convert_here(opened, solver, target)
+    else:
+        _convert_on_cluster(scheduler, opened, solver, target)
+
+
+def _convert_here(opened: Input, solver: SolverSettings, target: Target) -> None:
+    from subframes.cli.terminal import progress_bars
+    from subframes.imaging.conversion import convert
+    from subframes.imaging.lanes import Lanes, lane_count
+
+    count = 1 if opened.length == 1 else lane_count(opened.camera, solver.threads)
     with closing(Lanes(opened.camera, solver, count)) as lanes, progress_bars() as bars:
         began = time.perf_counter()
         frames = convert(
             bars.track(opened.read(), opened.length, description="Reconstructing"), lanes, target
         )
-    rate, method = frames / (time.perf_counter() - began), lanes.reconstructors[0].description
-    print(f"Wrote {frames} frames to {output} at {rate:.0f} frames/s ({method})")
+    _report(target, frames, frames / (time.perf_counter() - began), lanes.reconstructors[0].description)
+
+
+def _convert_on_cluster(address: str, opened: Input, solver: SolverSettings, target: Target) -> None:
+    from subframes.cli.cluster import Cluster
+    from subframes.cli.terminal import progress_bars
+    from subframes.imaging.piecewise import convert_in_pieces
+
+    cluster, began = Cluster(address), time.perf_counter()
+    with progress_bars() as bars:
+        bar = bars.add_task("Reconstructing", total=opened.length)
+        frames, made, methods = convert_in_pieces(
+            opened.read(),
+            opened.camera,
+            solver,
+            target,
+            cluster.farm,
+            lambda n: bars.update(bar, completed=n),
+        )
+    _report(target, frames, made / (time.perf_counter() - began), "; ".join(sorted(methods)) or "resumed")
+
+
+def _report(target: Target, frames: int, rate: float, method: str) -> None:
+    print(f"Wrote {frames} frames to {target.path} at {rate:.0f} frames/s ({method})")

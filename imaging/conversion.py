@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -12,14 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from subframes.imaging.camera import Camera
 from subframes.imaging.display import Display
 from subframes.imaging.files.frame_file import FrameFile, claim_partial
-from subframes.imaging.files.video_settings import VideoSettings
+from subframes.imaging.files.video_settings import KEY_FRAME_INTERVAL, VideoSettings
 from subframes.imaging.lanes import Lanes
 from subframes.imaging.reconstruction import Reconstructor
 from subframes.imaging.recordings.raw_format import Measurement
 
 _Solved = tuple[Measurement, list[np.ndarray], str]
+# Of solved subframes. A video's pieces are longer, as each begins with a key frame.
+_ARRAY_PIECE_BYTES, _VIDEO_PIECE_BYTES = 2**25, 2**28
 
 
 @dataclass
@@ -30,25 +34,37 @@ class Target:
     video: VideoSettings | None = None
     display: Display | None = None
 
+    @property
+    def files(self) -> dict[Path, VideoSettings | None]:
+        return {self.path: self.video} | ({self.posterior_path: None} if self.posterior_path else {})
+
+
+def piece_length(camera: Camera, target: Target) -> int:
+    """The measurements that a cluster's worker takes at a time.
+
+    A video's encoder starts afresh with each piece wherever it runs, so that the file comes out the same.
+    """
+    most_bytes = _VIDEO_PIECE_BYTES if target.video else _ARRAY_PIECE_BYTES
+    fitting = most_bytes // (4 * math.prod(camera.solved_shape))
+    return max(1, min(KEY_FRAME_INTERVAL // camera.subframes, fitting))
+
 
 def convert(measurements: Iterable[Measurement], lanes: Lanes, target: Target) -> int:
     """Returns the number of frames. The files appear whole or not at all."""
     reconstructor, files = lanes.reconstructors[0], {}
     camera, expected = reconstructor.camera, 0
     try:
-        for path, video in ((target.path, target.video), (target.posterior_path, None)):
-            if path:
-                description = {"kind": "display subframes" if video else "subframes", **camera.timing}
-                files[path] = FrameFile(claim_partial(path), camera.frame_shape, description, video=video)
-        for measurement, results, method in _solved_ahead(measurements, lanes, len(files) > 1):
-            frames = [reconstructor.frames_of(results[0], target.display)]
-            frames += [reconstructor.frames_of(x, None, is_deviation=True) for x in results[1:]]
+        for path, video in target.files.items():
+            description = description_of(camera, video)
+            files[path] = FrameFile(claim_partial(path), camera.frame_shape, description, video=video)
+        solved = _solved_ahead(measurements, lanes, len(files) > 1)
+        for count, (measurement, results, method) in enumerate(solved, 1):
+            frames = frames_for_files(reconstructor, results, target.display)
             notes = notes_of(measurement, method) | (target.display.notes if target.display else {})
-            for file, values in zip(files.values(), frames, strict=True):
-                if measurement.sequence > expected:
-                    file.sidecar.gap(expected, measurement.sequence - expected, "recording")
-                file.append(values, measurement.sequence, notes)
+            append_to_each(files.values(), frames, measurement.sequence, expected, notes)
             expected = measurement.end
+            if count % piece_length(camera, target) == 0:
+                files[target.path].end_piece()
         for file in files.values():
             file.close()
     except BaseException:
@@ -58,6 +74,27 @@ def convert(measurements: Iterable[Measurement], lanes: Lanes, target: Target) -
     for path, file in files.items():
         file.move_to(path, target.overwrite)
     return files[target.path].length
+
+
+def description_of(camera: Camera, video: VideoSettings | None) -> dict[str, Any]:
+    """For the first line of a sidecar."""
+    return {"kind": "display subframes" if video else "subframes", **camera.timing}
+
+
+def frames_for_files(
+    reconstructor: Reconstructor, results: list[np.ndarray], display: Display | None
+) -> list[np.ndarray]:
+    deviations = [reconstructor.frames_of(x, None, is_deviation=True) for x in results[1:]]
+    return [reconstructor.frames_of(results[0], display), *deviations]
+
+
+def append_to_each(
+    files: Iterable[FrameFile], frames: Iterable[Any], sequence: int, expected: int, notes: dict[str, Any]
+) -> None:
+    for file, values in zip(files, frames, strict=True):
+        if sequence > expected:
+            file.sidecar.gap(expected, sequence - expected, "recording")
+        file.append(values, sequence, notes)
 
 
 def notes_of(measurement: Measurement, method: str) -> dict[str, Any]:

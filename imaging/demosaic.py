@@ -20,7 +20,7 @@ class Demosaicker:
 
     def __call__(self, planes: np.ndarray, out: np.ndarray | None = None, adapt: bool = True) -> np.ndarray:
         if self._display and adapt:
-            self._display.follow(np.moveaxis(planes[:, :, ::2, ::2][:, [0, 1, 3]], 1, -1))
+            self._display.follow(np.moveaxis(planes, 1, -1))
         if not self._is_deviation:
             return demosaic(planes, self._order, self._size, out, self._display)
         # The filters have negative taps, and a deviation must stay positive: each cell keeps its own.

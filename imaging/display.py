@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat
@@ -28,9 +28,16 @@ class DisplaySettings(BaseModel):
     """Gains for red, green and blue. `auto` takes the scene to be grey on average."""
 
 
+def sample_of(pixels: np.ndarray) -> np.ndarray:
+    """The few pixels that a display adapts to. Bayer planes are given as `(T, H/2, W/2, 4)`."""
+    step = max(1, round(math.sqrt(math.prod(pixels.shape[:3]) / _SAMPLES)))
+    sample = pixels[:, ::step, ::step]
+    return np.ascontiguousarray(sample[..., [0, 1, 3]] if sample.shape[3:] == (4,) else sample)
+
+
 class Display:
     def __init__(self, settings: DisplaySettings, transfer: Transfer) -> None:
-        self._settings = settings
+        self.settings = settings
         levels = np.linspace(0, 1, CURVE_STEPS + 1)
         self.curve = np.rint(255 * (linear_to_srgb(levels) if transfer == "linear" else levels)).astype(
             np.uint8
@@ -51,17 +58,39 @@ class Display:
         balance = {"white_balance": self.balance.round(4).tolist()} if np.any(self.balance != 1) else {}
         return {"display_scale": float(f"{self.scale or 1:.6g}"), **balance}
 
+    @property
+    def is_adaptive(self) -> bool:
+        return "auto" in (self.settings.scale, self.settings.white_balance)
+
+    @property
+    def look(self) -> DisplaySettings:
+        """Fixed settings that show frames as this display now does."""
+        red, green, blue = self.balance
+        return DisplaySettings(scale=self.scale or 1, white_balance=(red, green, blue))
+
+    @property
+    def state(self) -> list[Any]:
+        """All that it has adapted to, as JSON values."""
+        mean = None if self._mean_colour is None else self._mean_colour.tolist()
+        return [self.scale, self.balance.tolist(), mean, self._falling]
+
+    @state.setter
+    def state(self, state: list[Any]) -> None:
+        self.scale, balance, mean, self._falling = state
+        self.balance, self._mean_colour = np.array(balance), None if mean is None else np.array(mean)
+
     def follow(self, pixels: np.ndarray) -> None:
-        """Adapts to one measurement's frames, `(T, H, W)` or `(T, H, W, 3)`."""
-        if "auto" not in (self._settings.scale, self._settings.white_balance):
-            return
-        step = max(1, round(math.sqrt(math.prod(pixels.shape[:3]) / _SAMPLES)))
-        sample = pixels[:, ::step, ::step]
+        """Adapts to one measurement's frames: `(T, H, W)`, or with colours or Bayer planes last."""
+        if self.is_adaptive:
+            self.adapt(sample_of(pixels))
+
+    def adapt(self, sample: np.ndarray) -> None:
+        """The second half of `follow`, for frames that lie on another machine."""
         if sample.ndim == 4:
-            if self._settings.white_balance == "auto":
-                self._follow_colour(sample.mean(axis=(0, 1, 2)))
+            if self.settings.white_balance == "auto":
+                self._follow_colour(sample.mean(axis=(0, 1, 2), dtype=float))
             sample = sample * self.balance
-        if self._settings.scale == "auto":
+        if self.settings.scale == "auto":
             self._follow_highlights(float(np.quantile(sample, 0.998)))
 
     def encode(self, frames: np.ndarray) -> np.ndarray:

@@ -18,10 +18,11 @@ MAX_BUNDLE_BYTES = 2**31 - 2**20  # MATLAB's limit for a variable.
 class ArrayWriter:
     """Appends to a `.npy` along its first axis. The file is valid after every append."""
 
-    def __init__(self, path: Path, item_shape: tuple[int, ...], dtype: DTypeLike) -> None:
+    def __init__(self, path: Path, item_shape: tuple[int, ...], dtype: DTypeLike, length: int = 0) -> None:
+        """`length` items are in the file already."""
         self._item_shape, self._dtype = item_shape, np.dtype(dtype)
-        self._file = path.open("wb")
-        self.length = 0
+        self._file = path.open("r+b" if length else "wb")
+        self.length = length
         self._write_header()
 
     def append(self, items: np.ndarray) -> None:

@@ -6,16 +6,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Protocol
 
 from subframes.errors import RunError
 from subframes.imaging.files.array_out import ArrayWriter
 from subframes.imaging.files.sidecar import Sidecar, sidecar_path
 
 if TYPE_CHECKING:
-    from subframes.imaging.files.video_out import VideoWriter
     from subframes.imaging.files.video_settings import VideoSettings
 
 
@@ -37,6 +34,14 @@ def claim_partial(path: Path) -> Path:
     )
 
 
+class Writer(Protocol):
+    length: int
+
+    def append(self, frames: Any, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class FrameFile:
     """A `.npy` of that dtype, or with `video` settings a video of uint8 frames."""
 
@@ -50,7 +55,7 @@ class FrameFile:
         threads: int = 1,
     ) -> None:
         self.path = path
-        self._writer: ArrayWriter | VideoWriter
+        self._writer: Writer
         if video:
             from subframes.imaging.files import video_out  # PyAV is large, and arrays do without it.
 
@@ -63,11 +68,16 @@ class FrameFile:
     def length(self) -> int:
         return self._writer.length
 
-    def append(self, frames: np.ndarray, sequence: int | None, notes: Mapping[str, Any]) -> None:
+    def append(self, frames: Any, sequence: int | None, notes: Mapping[str, Any]) -> None:
         """`sequence` is None for frames that continue the last measurement."""
         if sequence is not None:
             self.sidecar.measurement(sequence, self.length, notes)
         self._writer.append(frames)
+
+    def end_piece(self) -> None:
+        """Lets a video's encoder start afresh."""
+        if end := getattr(self._writer, "end_piece", None):
+            end()
 
     def close(self) -> None:
         with closing(self.sidecar):

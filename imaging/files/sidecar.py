@@ -34,9 +34,10 @@ def read_sidecar(path: Path, most_lines: int | None = None) -> list[dict[str, An
 class Sidecar:
     """The first line describes the output. Each further one is a measurement or a gap, in order."""
 
-    def __init__(self, path: Path, /, **description: Any) -> None:
-        self._file = path.open("w", encoding="utf-8", buffering=1)
-        self._write({"subframes_sidecar": FORMAT_VERSION, **description})
+    def __init__(self, path: Path, is_new: bool = True, /, **description: Any) -> None:
+        self._file = path.open("w" if is_new else "a", encoding="utf-8", buffering=1)
+        if is_new:
+            self._write({"subframes_sidecar": FORMAT_VERSION, **description})
 
     def measurement(self, sequence: int, first_frame: int, notes: Mapping[str, Any]) -> None:
         self._write(

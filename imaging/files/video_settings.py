@@ -12,6 +12,7 @@ from subframes.errors import InputError
 Codec = Literal["h264", "ffv1"]
 CODEC_SUFFIXES: dict[Codec, tuple[str, ...]] = {"h264": (".mp4", ".mkv", ".mov"), "ffv1": (".mkv",)}
 VIDEO_SUFFIXES = CODEC_SUFFIXES["h264"]
+KEY_FRAME_INTERVAL = 120
 
 
 class VideoSettings(BaseModel):

@@ -1,0 +1,90 @@
+"""Compresses 8-bit frames to H.264 or to lossless FFV1, apart from any file."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.codec.context import Flags
+from av.video.codeccontext import VideoCodecContext
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from subframes.imaging.files.packets import Packet
+from subframes.imaging.files.video_settings import KEY_FRAME_INTERVAL, VideoSettings
+
+ENCODER_NAMES = {"h264": "libx264", "ffv1": "ffv1"}
+_BT_709 = 1
+_LIMITED_RANGE = np.rint(np.linspace(16, 235, 256)).astype(np.uint8)
+
+
+def frame_rate(settings: VideoSettings) -> Fraction:
+    return Fraction(settings.fps).limit_denominator(1001)
+
+
+def configure(context: VideoCodecContext, frame_shape: tuple[int, ...], settings: VideoSettings) -> None:
+    """Contexts that are set up alike make packets that can follow each other in one stream."""
+    height, width = frame_shape[:2]
+    context.framerate, context.time_base = frame_rate(settings), 1 / frame_rate(settings)
+    context.flags |= Flags.global_header
+    context.thread_count = 1
+    if settings.codec == "h264":
+        # 4:2:0 needs even sizes.
+        context.height, context.width, context.pix_fmt = height + height % 2, width + width % 2, "yuv420p"
+        context.color_range = context.colorspace = context.color_primaries = context.color_trc = _BT_709
+        context.options = {
+            "crf": str(settings.crf),
+            "preset": "superfast",
+            "g": str(KEY_FRAME_INTERVAL),
+            "bf": "0",
+        }
+    else:
+        context.height, context.width = height, width
+        context.pix_fmt = "bgr0" if len(frame_shape) == 3 else "gray"
+        context.options = {"level": "3", "g": "1"}
+
+
+class VideoEncoder:
+    """Makes one packet for each frame, in order, starting with a key frame."""
+
+    def __init__(self, frame_shape: tuple[int, ...], settings: VideoSettings, threads: int = 1) -> None:
+        context = av.CodecContext.create(ENCODER_NAMES[settings.codec], "w")
+        assert isinstance(context, VideoCodecContext)
+        configure(context, frame_shape, settings)
+        context.thread_count = threads
+        self._context, self._is_h264, self._count = context, settings.codec == "h264", 0
+        self._reformatter = VideoReformatter()
+
+    def encode(self, frames: np.ndarray) -> list[Packet]:
+        """The last few packets may come only with a later call."""
+        rows, columns = self._context.height - frames.shape[1], self._context.width - frames.shape[2]
+        if rows or columns:
+            frames = np.pad(frames, [(0, 0), (0, rows), (0, columns), (0, 0)][: frames.ndim], "edge")
+        packets = []
+        for pixels in frames:
+            frame = self._frame_of(pixels)
+            frame.pts, self._count = self._count, self._count + 1
+            packets += self._packets_of(frame)
+        return packets
+
+    def finish(self) -> list[Packet]:
+        return self._packets_of(None)
+
+    def _packets_of(self, frame: av.VideoFrame | None) -> list[Packet]:
+        return [Packet(bytes(x), x.is_keyframe) for x in self._context.encode(frame) if x.size]
+
+    def _frame_of(self, pixels: np.ndarray) -> av.VideoFrame:
+        if self._is_h264 and pixels.ndim == 2:  # FFmpeg's own conversion tints grey.
+            planes = np.full((len(pixels) * 3 // 2, pixels.shape[1]), 128, np.uint8)
+            _LIMITED_RANGE.take(pixels, out=planes[: len(pixels)], mode="clip")
+            return av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.ndim == 3 else "gray")
+        if not self._is_h264:
+            return frame
+        return self._reformatter.reformat(
+            frame,
+            format="yuv420p",
+            dst_colorspace=Colorspace.ITU709,
+            src_color_range=ColorRange.JPEG,
+            dst_color_range=ColorRange.MPEG,
+        )
