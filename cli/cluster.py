@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import secrets
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -45,6 +46,7 @@ class Cluster:
             raise RunError(f"no Dask scheduler answers at {self._address} ({error})") from error
         # Measurements travel within their tasks, so that the scheduler can give a lost one to another worker.
         warnings.filterwarnings("ignore", "Sending large graph")
+        logging.getLogger("distributed.client").addFilter(_is_no_abandoned_reconnection)
         with client:
             try:
                 yield from _Run(client, job).through(orders)
@@ -52,10 +54,15 @@ class Cluster:
                 raise
             except distributed.KilledWorker as error:
                 raise RunError("one piece has ended several workers; they may lack memory") from error
-            except (Exception, CancelledError) as error:
+            except (Exception, asyncio.CancelledError) as error:
                 if client.status != "running":
                     raise RunError(f"lost the scheduler at {self._address}") from error
                 raise RunError(f"the run on the cluster failed: {type(error).__name__}: {error}") from error
+
+
+def _is_no_abandoned_reconnection(record: logging.LogRecord) -> bool:
+    """Dask logs a traceback when a client that has lost its scheduler is closed."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 class _Run:
