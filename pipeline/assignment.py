@@ -17,8 +17,9 @@ class Assignment:
     settings: dict[str, Any]
     folder: str
     context: Context
-    address: str
-    identity: str
+    seat: str
+    channel: int
+    """The descriptor of its socket to the supervisor."""
     input_slots: dict[str, int]
     """File descriptors, by input name."""
     output_slots: dict[str, int]

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
+import select
+import socket
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from contextlib import suppress
 from threading import Lock
 from typing import Any
 
-import zmq
-
 from subframes.pipeline import protocol
 
-_LINGER_MS = 5000
 _ALIVE_SECONDS = 0.25
 
 
@@ -24,89 +22,80 @@ class Aborted(BaseException):
 class Channel:
     """Sorts what arrives into credits and work, so that waiting for one does not lose the other."""
 
-    def __init__(self, address: str, identity: str) -> None:
-        self._context = zmq.Context()
-        self._socket = self._connect(address, identity.encode())
-        self._aside, self._aside_lock = self._connect(address, identity.encode() + protocol.ASIDE), Lock()
+    def __init__(self, descriptor: int) -> None:
+        self._socket, self._send_lock = socket.socket(fileno=descriptor), Lock()
+        self._socket.set_inheritable(False)
+        self._socket.setblocking(True)
+        self._poller, self._decoder = select.poll(), protocol.Decoder()
+        self._poller.register(descriptor, select.POLLIN)
         self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
         self._work: deque[list[Any]] = deque()
-        self._unannounced: deque[list[Any]] = deque()
+        self.unannounced: deque[list[Any]] | None = None
+        """If set, each message also goes here as it arrives."""
         self.told_to_end = False
         self.is_hurried = False
         """Whether the end came from a stop or a reload, so that work which can wait should."""
-        self._last_sent = 0.0
+        self._last_sign_of_life = 0.0
         self.seconds_waited = 0.0
         """For credits, which is not the node's own work."""
 
     def send(self, *event: Any) -> None:
-        self._socket.send(protocol.encode(*event))
-        self._last_sent = time.monotonic()
-
-    def send_from_any_thread(self, *event: Any) -> None:
-        with self._aside_lock:
-            if not self._aside.closed:
-                self._aside.send(protocol.encode(*event))
+        """From any thread."""
+        encoded = protocol.encode(*event)
+        with self._send_lock, suppress(ConnectionError):  # The next read ends this worker.
+            self._socket.sendall(encoded, socket.MSG_NOSIGNAL)
 
     def next_work(self) -> list[Any]:
         while not self._work:
             self._receive()
         return self._work.popleft()
 
-    def newly_arrived(self) -> Iterator[list[Any]]:
-        """The messages not yet given here, whether they still wait or have just been taken as work."""
-        while self._socket.poll(0):
-            self._receive()
-        while self._unannounced:
-            yield self._unannounced.popleft()
-
     def has_credit(self, port: str) -> bool:
+        if not self._credits[port]:
+            self.take_in()
         return bool(self._credits[port])
 
     def take_credit(self, port: str) -> int:
-        start = time.perf_counter()
-        while not self._credits[port]:
+        credits = self._credits[port]
+        while not credits:
+            start = time.perf_counter()
             self._receive()
-        self.seconds_waited += time.perf_counter() - start
-        return self._credits[port].popleft()
+            self.seconds_waited += time.perf_counter() - start
+        return credits.popleft()
 
     def put_back_credit(self, port: str, slot: int) -> None:
         self._credits[port].appendleft(slot)
+
+    def take_in(self) -> None:
+        """What has already arrived."""
+        while self._poller.poll(0):
+            self._receive()
 
     def listen(self, seconds: float = 0) -> None:
         """Takes in what has arrived, and what does within that time. Returns early when told to end."""
         deadline = time.monotonic() + seconds
         while not self.told_to_end:
             now = time.monotonic()
-            if now > self._last_sent + _ALIVE_SECONDS:
+            if now > self._last_sign_of_life + _ALIVE_SECONDS:
+                self._last_sign_of_life = now
                 self.send(protocol.ALIVE)
-            if self._socket.poll(math.ceil(1e3 * min(max(deadline - now, 0), _ALIVE_SECONDS))):
+            if self._poller.poll(1e3 * min(max(deadline - now, 0), _ALIVE_SECONDS)):
                 self._receive()
             elif time.monotonic() >= deadline:
                 return
 
-    def close(self) -> None:
-        self._socket.close()
-        with self._aside_lock:
-            self._aside.close()
-        self._context.term()
-
-    def _connect(self, address: str, identity: bytes) -> zmq.Socket[bytes]:
-        socket = self._context.socket(zmq.DEALER)
-        socket.routing_id = identity
-        socket.linger = _LINGER_MS
-        socket.hwm = 0  # Credits bound the traffic; a limit here could only lose some.
-        socket.connect(address)
-        return socket
-
     def _receive(self) -> None:
-        event = protocol.decode(self._socket.recv())
-        if event[0] == protocol.ABORT:
+        if not (received := self._socket.recv(protocol.READ_BYTES)):
             raise Aborted
-        if event[0] == protocol.CREDIT:
-            self._credits[event[1]].append(event[2])
-        else:
-            if event[0] == protocol.END:
+        for event in self._decoder.feed(received):
+            if event[0] == protocol.CREDIT:
+                self._credits[event[1]].append(event[2])
+                continue
+            if event[0] == protocol.MESSAGE:
+                if self.unannounced is not None:
+                    self.unannounced.append(event)
+            elif event[0] == protocol.END:
                 self.told_to_end, self.is_hurried = True, event[1]
-            elif event[0] == protocol.MESSAGE:
-                self._unannounced.append(event)
+            elif event[0] == protocol.ABORT:
+                raise Aborted
             self._work.append(event)

@@ -52,7 +52,8 @@ def _numbered(graph: Graph) -> tuple[list[tuple[int, str]], list[tuple[int, int,
 
 def _node_label(graph: Graph, name: str) -> str:
     plan = graph.nodes[name]
-    return f"{name} ({plan.type}{', live' if plan.live else ''})"
+    facts = [plan.type, plan.live and "live", plan.replicas > 1 and f"{plan.replicas} replicas"]
+    return f"{name} ({', '.join(fact for fact in facts if fact)})"
 
 
 def _link_label(graph: Graph, link: Link) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from subframes.document import Document
 from subframes.errors import InputError, suggestion
@@ -18,11 +19,17 @@ from subframes.pipeline.registry import import_path_of, load_node_class
 from subframes.pipeline.streams import MAIN
 
 MAX_NODES = 64
+MAX_REPLICAS = 32
 _ENGINE_KEYS = ("type", "input", "queue", "hang_seconds")
 
 
 class _Watch(Params):
     hang_seconds: float | None = Field(default=None, ge=0.5)
+
+
+class _Spread(Params):
+    replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
+    gpus: tuple[NonNegativeInt, ...] = Field(default=(), max_length=MAX_REPLICAS)
 
 
 class QueueSettings(Params):
@@ -40,7 +47,9 @@ class Entry:
     inputs: dict[str, tuple[str, str]]
     """The node and output behind each input."""
     queue: QueueSettings
-    hang_seconds: float | None
+    hang_seconds: float | None = None
+    replicas: int = 1
+    gpus: tuple[str, ...] = ()
 
     @property
     def observes(self) -> bool:
@@ -77,15 +86,52 @@ def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> E
         node_class = load_node_class(import_path, document.folder)
     except InputError as error:
         raise document.error((*keys, "type"), str(error)) from error
-    settings = {key: value for key, value in values.items() if key not in _ENGINE_KEYS}
-    params = document.validated(node_class.Params, keys, settings, _ENGINE_KEYS)
+    # A node that has a setting of the same name keeps it.
+    spread_keys = [key for key in _Spread.model_fields if key not in node_class.Params.model_fields]
+    engine_keys = [*_ENGINE_KEYS, *spread_keys]
+    settings = {key: value for key, value in values.items() if key not in engine_keys}
+    params = document.validated(node_class.Params, keys, settings, engine_keys)
     for key in ("input", "queue"):
         if not node_class.input_names and values.get(key) is not None:
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
     inputs = _read_inputs(document, name, node_class)
     queue = document.validated(QueueSettings, (*keys, "queue"), values.get("queue") or {})
     watch = document.validated(_Watch, keys, {"hang_seconds": values.get("hang_seconds")})
-    return Entry(values["type"], import_path, node_class, settings, params, inputs, queue, watch.hang_seconds)
+    spread = _read_spread(
+        document, name, node_class, {key: values[key] for key in spread_keys if key in values}
+    )
+    return Entry(
+        values["type"], import_path, node_class, settings, params, inputs, queue, watch.hang_seconds, *spread
+    )
+
+
+def _read_spread(
+    document: Document, name: str, node_class: type[Node], values: dict[str, Any]
+) -> tuple[int, tuple[str, ...]]:
+    """The number of replicas, and their GPUs."""
+    keys = ("nodes", name)
+    spread = document.validated(_Spread, keys, values)
+    replicas = spread.replicas or len(spread.gpus) or 1
+    if replicas < len(spread.gpus):
+        raise document.error((*keys, "gpus"), f"lists {len(spread.gpus)} GPUs, but `replicas` is {replicas}")
+    if replicas > 1 and (reason := _why_only_one(node_class)):
+        raise document.error((*keys, "replicas"), f"this node {reason}, so it runs as one process")
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return replicas, tuple(map(str, spread.gpus))
+    devices = [device.strip() for device in visible.split(",") if device.strip()]
+    if max(spread.gpus, default=-1) >= len(devices):
+        message = f"counts from 0 within CUDA_VISIBLE_DEVICES, which lists {len(devices)}"
+        raise document.error((*keys, "gpus"), message)
+    return replicas, tuple(devices[number] for number in spread.gpus)
+
+
+def _why_only_one(node_class: type[Node]) -> str | None:
+    if not node_class.input_names:
+        return "is a source"
+    if node_class.writes:
+        return "writes one recording"
+    needs_all = node_class.own_pace or len(node_class.input_names) > 1 or issubclass(node_class, Observer)
+    return "needs to see all of its messages" if needs_all else None
 
 
 def _read_inputs(document: Document, name: str, node_class: type[Node]) -> dict[str, tuple[str, str]]:

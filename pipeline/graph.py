@@ -31,7 +31,7 @@ class Link:
     consumer: str
     input: str
     size: int
-    """Messages that may wait, beside the one being worked on."""
+    """Messages that may wait, beside those being worked on."""
     policy: Policy | Literal["on_request"]
 
     @property
@@ -55,6 +55,14 @@ class NodePlan:
     hang_seconds: float | None = None
     written_folders: tuple[Path, ...] = ()
     observes: bool = False
+    replicas: int = 1
+    gpus: tuple[str, ...] = ()
+    """As CUDA names them. The replicas take them in turn."""
+
+    @property
+    def seats(self) -> list[str]:
+        name = self.context.name
+        return [name, *(f"{name}#{number}" for number in range(2, self.replicas + 1))]
 
     @property
     def is_restarted(self) -> bool:
@@ -103,9 +111,10 @@ class Graph:
         """Enough that no consumer can pin a slot which another needs."""
         links = self.links_from(name, port)
         # Queues that hold the producer back all keep its newest messages, so they share their slots.
-        shared = max((link.size + 1 for link in links if self.holds_back(link)), default=0)
-        own = sum(link.size + 1 for link in links if not self.holds_back(link))
-        return self.nodes[name].credits + shared + own
+        held = {link: link.size + self.nodes[link.consumer].replicas for link in links}
+        shared = max((held[link] for link in links if self.holds_back(link)), default=0)
+        own = sum(held[link] for link in links if not self.holds_back(link))
+        return self.nodes[name].credits * self.nodes[name].replicas + shared + own
 
     def shared_bytes(self) -> dict[tuple[str, str], int]:
         """The shared memory of each output."""

@@ -1,4 +1,4 @@
-"""The life of one node across its processes: start, hang, death and back-off."""
+"""The life of one replica of a node across its processes: start, hang, death and back-off."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ class State(Enum):
 
 
 class Keeper:
-    def __init__(self, plan: NodePlan, resume: Resume | None = None) -> None:
-        self.plan, self.resume = plan, resume
+    def __init__(self, plan: NodePlan, seat: str, resume: Resume | None = None) -> None:
+        self.plan, self.name, self.seat, self.resume = plan, plan.context.name, seat, resume
         self.state = State.DOWN
         self.worker: WorkerProcess | None = None
         self.has_been_ready = False
@@ -38,6 +38,10 @@ class Keeper:
         self.restart_at = 0.0
         self._longest_work = self._silence = self._changed_at = 0.0
         self._cpu_ticks = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.state is State.ENDED or (self.state is State.LEAVING and not self.failure)
 
     def started(self, worker: WorkerProcess) -> None:
         self.worker, self.failure = worker, None
@@ -76,7 +80,7 @@ class Keeper:
             return False
         if self.state is not State.LEAVING:
             if cause := self.worker.cause_of_death() or self._hang(elapsed, is_waiting):
-                self.fail(RunError(f"node `{self.plan.context.name}` {cause}"))
+                self.fail(RunError(f"node `{self.seat}` {cause}"))
         elif time.monotonic() - self._changed_at > EXIT_SECONDS:
             self.worker.kill()
         if self.state is not State.LEAVING or not self.worker.is_gone:

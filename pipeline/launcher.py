@@ -13,16 +13,14 @@ from subframes.pipeline.graph import Graph, NodePlan
 from subframes.pipeline.node import Resume
 from subframes.pipeline.processes import WorkerProcess
 from subframes.pipeline.shared_memory import ArrayStore, reserve_slots
-from subframes.pipeline.switchboard import Switchboard
 
 # Behind a live source, all but capture and the master copy give way when the cores run short.
 _NICENESS, _OBSERVER_NICENESS = 10, 19
 
 
 class Launcher:
-    def __init__(self, switchboard: Switchboard) -> None:
+    def __init__(self) -> None:
         self.run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
-        self._switchboard = switchboard
         self._slots: dict[tuple[str, str], int] = {}
         self._arrays = ArrayStore()
 
@@ -36,15 +34,15 @@ class Launcher:
                     self._slots[name, port] = os.memfd_create(f"subframes-{name[:48]}")
                 reserve_slots(self._slots[name, port], spec, graph.slots(name, port))
 
-    def launch(self, name: str, resume: Resume | None) -> WorkerProcess:
+    def launch(self, name: str, seat: str, resume: Resume | None, channel: int) -> WorkerProcess:
         graph, plan = self._graph, self._graph.nodes[name]
         assignment = Assignment(
             plan.import_path,
             plan.settings,
             str(graph.folder),
             replace(plan.context, shared={}, beside=[], run=self.run, resume=resume),
-            self._switchboard.address,
-            self._switchboard.new_identity(),
+            seat,
+            channel,
             {
                 link.input: self._slots[link.producer, link.port]
                 for link in graph.links
@@ -53,7 +51,8 @@ class Launcher:
             {port: self._slots[name, port] for port in plan.context.outputs},
             _niceness(plan),
         )
-        return WorkerProcess(assignment, self._arrays)
+        gpu = plan.gpus[plan.seats.index(seat) % len(plan.gpus)] if plan.gpus else None
+        return WorkerProcess(assignment, self._arrays, gpu)
 
     def close(self, kept_outputs: Collection[tuple[str, str]] = ()) -> None:
         os.close(self._arrays.descriptor)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Params(BaseModel):
-    """A node's settings: its keys in the YAML, other than `type`, `input`, `queue` and `hang_seconds`."""
+    """A node's settings: its keys in the YAML, other than those that every node has."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -50,6 +50,8 @@ class Context:
     outputs: dict[str, Spec] = field(default_factory=dict)
     """What `describe` returned."""
     threads: int = 1
+    replicas: int = 1
+    """With several, each sees only some of the messages. `describe` refuses them if that will not do."""
     run: str = ""
     """Names this run of the graph. Sequence numbers start again with each."""
     resume: Resume | None = None

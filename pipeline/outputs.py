@@ -39,7 +39,6 @@ class Outputs:
 
     def has_room(self, port: str = MAIN) -> bool:
         """Whether sending now would not wait."""
-        self._channel.listen()
         return self._channel.has_credit(port)
 
     def drop(self) -> None:
@@ -64,7 +63,7 @@ class Outputs:
             raise RunError(f"showed {len(shown)} figures; the limit is {MAX_FIGURES}")
         if shown != self._figures:
             self._figures = shown
-            self._channel.send_from_any_thread(protocol.FIGURES, shown)
+            self._channel.send(protocol.FIGURES, shown)
 
     def note(self, **notes: Any) -> None:
         """Adds JSON values to the header of all that is sent for this message from now on."""
@@ -72,25 +71,37 @@ class Outputs:
 
     def send(self, data: np.ndarray, port: str = MAIN, part: int | None = None) -> None:
         """Copies `data` into shared memory."""
-        data = np.asarray(data)
-        with self.write(port, part) as slot:
-            if data.shape != slot.shape or not np.can_cast(data.dtype, slot.dtype, "same_kind"):
-                raise RunError(f"sent {data.shape} {data.dtype}, but `describe` promised {self._specs[port]}")
-            slot[...] = data
+        data, array = np.asarray(data), self.next_array(port)
+        fits = data.dtype == array.dtype or np.can_cast(data.dtype, array.dtype, "same_kind")
+        if data.shape != array.shape or not fits:
+            raise RunError(f"sent {data.shape} {data.dtype}, but `describe` promised {self._specs[port]}")
+        array[...] = data  # NumPy skips this if they are the same memory.
+        self._publish(port, self._channel.take_credit(port), part)
 
     @contextmanager
     def write(self, port: str = MAIN, part: int | None = None) -> Iterator[np.ndarray]:
         """An array in shared memory to fill, which saves the copy. It is sent when the block ends."""
-        if port not in self._slots:
-            raise RunError(f"`describe` declared no output `{port}`; {suggestion(port, self._slots)}")
-        slot = self._channel.take_credit(port)
+        slot = self._take_slot(port)
         try:
             yield self._slots[port][slot]
         except BaseException:
             self._channel.put_back_credit(port, slot)
             raise
+        self._publish(port, slot, part)
+
+    def next_array(self, port: str = MAIN) -> np.ndarray:
+        """The shared memory that is sent next. A source that fills and yields it saves the copy."""
+        self._channel.put_back_credit(port, slot := self._take_slot(port))
+        return self._slots[port][slot]
+
+    def _publish(self, port: str, slot: int, part: int | None) -> None:
         header = self.header if part is None else self.header._replace(part=part)
         self._channel.send(protocol.PUBLISH, port, slot, header)
+
+    def _take_slot(self, port: str) -> int:
+        if port not in self._slots:
+            raise RunError(f"`describe` declared no output `{port}`; {suggestion(port, self._slots)}")
+        return self._channel.take_credit(port)
 
 
 def _figure(name: str, value: object) -> float | str | None:

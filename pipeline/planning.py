@@ -82,7 +82,7 @@ def _plan_node(
     consumers = [other for other in entries.values() if (name, MAIN) in other.inputs.values()]
     deciding = [other for other in consumers if not other.observes] or consumers
     preferences = {other.node_class.prefers for other in deciding}
-    peers = sum(other.node_class is entry.node_class for other in entries.values())
+    peers = sum(other.replicas for other in entries.values() if other.node_class is entry.node_class)
     context = Context(
         name,
         inputs={link.input: graph.spec(link) for link in graph.links if link.consumer == name},
@@ -96,6 +96,7 @@ def _plan_node(
         preferred=preferences.pop() if len(preferences) == 1 else None,
         behind_live_source=any(plan.live or plan.context.behind_live_source for plan in producers),
         threads=max(1, int(available_cores() * entry.node_class.core_share / peers)),
+        replicas=entry.replicas,
     )
     try:
         node = entry.node_class(entry.params, context)
@@ -125,6 +126,8 @@ def _plan_node(
             path if key == "directory" else path.parent for key, path in entry.params if key in node.writes
         ),
         entry.observes,
+        entry.replicas,
+        entry.gpus,
     )
 
 

@@ -21,20 +21,24 @@ _LAST_WORDS_SECONDS = 0.1
 
 
 class WorkerProcess:
-    def __init__(self, assignment: Assignment, arrays: ArrayStore) -> None:
-        self.identity = assignment.identity.encode()
+    def __init__(self, assignment: Assignment, arrays: ArrayStore, gpu: str | None) -> None:
         self._exited_at: float | None = None
         # A file rather than an argument, which other users could read.
         with os.fdopen(os.memfd_create("subframes-assignment"), "w+b") as file:
             file.write(assignment.encode(arrays))
             file.seek(0)
             descriptors = [file.fileno(), arrays.descriptor]
-            arguments = [assignment.context.name, *map(str, [os.getpid(), *descriptors]), *sys.path]
+            arguments = [assignment.seat, *map(str, [os.getpid(), *descriptors]), *sys.path]
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[*descriptors, *assignment.input_slots.values(), *assignment.output_slots.values()],
-                env=_environment(assignment.context.threads),
+                pass_fds=[
+                    *descriptors,
+                    assignment.channel,
+                    *assignment.input_slots.values(),
+                    *assignment.output_slots.values(),
+                ],
+                env=_environment(assignment.context.threads) | _only_gpu(gpu),
                 start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
             )
 
@@ -72,6 +76,15 @@ class WorkerProcess:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+
+def _only_gpu(gpu: str | None) -> dict[str, str]:
+    """Any library in the process then takes it for the first."""
+    if gpu is None:
+        return {}
+    is_numbered_already = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} & set(os.environ)
+    as_nvidia_smi = {} if is_numbered_already else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return {"CUDA_VISIBLE_DEVICES": gpu, **as_nvidia_smi}
 
 
 def _environment(threads: int) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the supervisor and its workers tell each other: short JSON lists, a verb first. Never pixels."""
+"""What the supervisor and its workers tell each other: JSON lists, one a line, a verb first. Never pixels."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 MAX_EVENT_BYTES = 2**20
-ASIDE = b"+"
-"""Ends the identity of a worker's second socket, which its other threads share."""
+READ_BYTES = 2**16
 
 # To a worker.
 GO = "go"  # Sources may capture.
@@ -37,11 +36,18 @@ def encode(*event: Any) -> bytes:
     encoded = _ENCODER.encode(event).encode()
     if len(encoded) > MAX_EVENT_BYTES:
         raise ValueError(f"a message's notes take {len(encoded)} bytes; the limit is {MAX_EVENT_BYTES}")
-    return encoded
+    return encoded + b"\n"
 
 
-def decode(encoded: bytes) -> list[Any]:
-    return json.loads(encoded)
+class Decoder:
+    """Events from a stream of bytes, however it is cut."""
+
+    def __init__(self) -> None:
+        self._rest = ""
+
+    def feed(self, received: bytes) -> list[list[Any]]:
+        *lines, self._rest = (self._rest + received.decode("ascii")).split("\n")
+        return [_DECODER.raw_decode(line)[0] for line in lines]
 
 
 def _plain(value: object) -> Any:
@@ -51,3 +57,4 @@ def _plain(value: object) -> Any:
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain)
+_DECODER = json.JSONDecoder()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +22,10 @@ class Output:
     node: str
     port: str
     queues: list[Queue] = field(default_factory=list)
-    credits: set[int] = field(default_factory=set)
+    credits: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """By seat."""
+    early: Counter[str] = field(default_factory=Counter)
+    """By seat, results that wait their turn. They count as credits, so no replica takes another's slots."""
     readers: Counter[int] = field(default_factory=Counter)
     _free: list[int] = field(default_factory=list)
     _slots: int = 0
@@ -38,18 +40,24 @@ class Output:
         if not self.readers[slot]:
             self._free.append(slot)
 
-    def new_credits(self) -> Iterator[int]:
-        # One more than a queue holds: the message that the producer is still writing.
-        rooms = (queue.link.size + 2 - queue.parcels for queue in self.queues if queue.holds_back)
-        most = min([self._most_credits, *rooms])
-        while len(self.credits) < most and self._free:
+    def new_credits(self, seat: str) -> list[int]:
+        most, credits, granted = self._most_credits, self.credits[seat], []
+        for queue in self.queues:
+            if queue.holds_back:  # One more than it holds: the message that the producer is still writing.
+                most = min(most, queue.link.size + queue.takers + 1 - queue.parcels)
+        while len(credits) + self.early.get(seat, 0) < most and self._free:
             slot = self._free.pop()  # The one last used is the likeliest to be in the cache.
-            self.credits.add(slot)
-            yield slot
+            credits.add(slot)
+            granted.append(slot)
+        return granted
 
-    def take_credits_back(self) -> None:
-        self._free += self.credits
-        self.credits.clear()
+    def spend_credit(self, seat: str, slot: int) -> None:
+        """The slot is then held until it has been handed out."""
+        self.credits[seat].remove(slot)
+        self.readers[slot] = 1
+
+    def take_credits_back(self, seat: str) -> None:
+        self._free += self.credits.pop(seat, ())
 
 
 @dataclass(eq=False)
@@ -58,6 +66,8 @@ class Queue:
     output: Output
     holds_back: bool = False
     is_paused: bool = False
+    takers: int = 1
+    """The consumer's replicas."""
     waiting: deque[Parcel | Gap] = field(default_factory=deque)
     parcels: int = 0
     """Waiting, or handed over."""
@@ -65,7 +75,7 @@ class Queue:
 
     def push(self, parcel: Parcel) -> bool:
         """Returns whether a message had to be dropped."""
-        is_full = not self.holds_back and self.parcels > self.link.size
+        is_full = not self.holds_back and self.parcels >= self.link.size + self.takers
         # A live source cannot wait, so under `block` it is the newest that gives way.
         if is_full and (self.link.policy == "block" or self.parcels == self._handed_over):
             self.push_gap(Gap(parcel.header.sequence, 1, self.link.consumer))
@@ -82,7 +92,7 @@ class Queue:
 
     def pop(self) -> Parcel | Gap | None:
         """The next item to hand over, if there is room. What is handed over can no longer be dropped."""
-        window = self.link.size + 1 if self.link.policy == "block" else 1
+        window = self.takers + (self.link.size if self.link.policy == "block" else 0)
         # Gaps take no room in the window, or a node that always lags would be handed nothing else.
         if not self.waiting or self.is_paused or self._handed_over >= window:
             return None

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from subframes.logs import log
 from subframes.pipeline.crew import Crew
 from subframes.pipeline.graph import Graph
-from subframes.pipeline.keeper import State
+from subframes.pipeline.keeper import Keeper, State
 from subframes.pipeline.swap import Swap
 
 _RETIRE_SECONDS = 30.0
@@ -32,11 +32,11 @@ class Reloader:
         self._reading = reader.submit(self._read)
         reader.shutdown(wait=False)
 
-    def is_on_trial(self, name: str) -> bool:
+    def is_on_trial(self, keeper: Keeper) -> bool:
         """Whether the node is new, and its failure to start would undo the reload."""
         swap = self._swap
-        is_new = bool(swap and swap.is_applied and not swap.is_undoing and name in swap.arriving)
-        return is_new and not self._crew.keepers[name].has_been_ready
+        is_new = bool(swap and swap.is_applied and not swap.is_undoing and keeper.name in swap.arriving)
+        return is_new and not keeper.has_been_ready
 
     def advance(self) -> None:
         if self._reading and self._reading.done():
@@ -55,7 +55,7 @@ class Reloader:
             self._await_arrivals(self._swap)
 
     def _retire_next(self, swap: Swap) -> None:
-        while not swap.retiring or self._crew.keepers[swap.retiring].state is State.ENDED:
+        while not swap.retiring or all(x.state is State.ENDED for x in self._crew.keepers_of(swap.retiring)):
             if not swap.to_retire:
                 self._crew.apply(swap)
                 self._graph, swap.is_applied = swap.new, True
@@ -63,10 +63,11 @@ class Reloader:
             swap.retiring, self._deadline = swap.to_retire.pop(0), time.monotonic() + _RETIRE_SECONDS
             self._crew.retire(swap.retiring, swap.keeps_waiting_messages)
         if time.monotonic() > self._deadline:  # It may be waiting for a consumer that is down.
-            self._crew.keepers[swap.retiring].dismiss()
+            for keeper in self._crew.keepers_of(swap.retiring):
+                keeper.dismiss()
 
     def _await_arrivals(self, swap: Swap) -> None:
-        keepers = [self._crew.keepers[name] for name in swap.arriving]
+        keepers = [keeper for name in swap.arriving for keeper in self._crew.keepers_of(name)]
         failures = [
             x.failure for x in keepers if x.state is State.DOWN and x.failure and not x.has_been_ready
         ]

@@ -38,14 +38,15 @@ class Slots:
 
     def __init__(self, descriptor: int, spec: Spec, writable: bool) -> None:
         self._descriptor, self._spec, self._writable = descriptor, spec, writable
-        self._rows = np.empty((0, 0), np.uint8)
+        self._arrays: list[np.ndarray] = []
 
     def __getitem__(self, slot: int) -> np.ndarray:
-        if slot >= len(self._rows):  # A reload may have added slots.
-            size = _whole_pages(self._spec.nbytes)
+        if slot >= len(self._arrays):  # A reload may have added slots.
+            spec, size = self._spec, _whole_pages(self._spec.nbytes)
             shape = (os.fstat(self._descriptor).st_size // size, size)
-            self._rows = _mapped(self._descriptor, 0, shape, "uint8", self._writable)
-        return self._rows[slot, : self._spec.nbytes].view(self._spec.dtype).reshape(self._spec.shape)
+            rows = _mapped(self._descriptor, 0, shape, "uint8", self._writable)
+            self._arrays = [row[: spec.nbytes].view(spec.dtype).reshape(spec.shape) for row in rows]
+        return self._arrays[slot].view()  # Of its own, since a node may reshape it in place.
 
 
 class ArrayStore:

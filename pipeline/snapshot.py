@@ -40,12 +40,19 @@ def snapshot(crew: Crew, tally: Tally, run: str, state: str, seconds: float) -> 
 
 
 def _node(crew: Crew, tally: Tally, name: str, links: list[dict[str, Any]]) -> dict[str, Any]:
-    keeper = crew.keepers[name]
-    plan = keeper.plan
+    plan = crew.graph.nodes[name]
+    replicas = [
+        {
+            "state": _STATES.get(keeper.state, "down" if keeper.failure else "ended"),
+            "pid": keeper.worker and keeper.worker.pid,
+        }
+        for keeper in crew.keepers_of(name)
+    ]
+    problems = [tally.problems[seat] for seat in plan.seats if seat in tally.problems]
     return {
         "type": plan.type,
-        "state": _STATES.get(keeper.state, "down" if keeper.failure else "ended"),
-        "pid": keeper.worker and keeper.worker.pid,
+        **next((replica for replica in replicas if replica["state"] == "running"), replicas[0]),
+        "replicas": replicas,
         "live": plan.live,
         "processed": tally.captured[name] - tally.dropped[name] if plan.is_source else tally.processed[name],
         **tally.paces[name].recent(),
@@ -53,7 +60,7 @@ def _node(crew: Crew, tally: Tally, name: str, links: list[dict[str, Any]]) -> d
         "queue": {key: sum(link[key] for link in links) for key in ("waiting", "size")} if links else None,
         "dropped": tally.dropped[name],
         "restarts": tally.restarts[name],
-        "problem": tally.problems.get(name),
+        "problem": "; ".join(dict.fromkeys(problems)) or None,
         "folders": [str(folder) for folder in plan.written_folders],
         "figures": tally.figures.get(name, {}),
     }

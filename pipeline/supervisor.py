@@ -59,7 +59,7 @@ class Supervisor:
         """Returns when every node has finished. Whatever happens, no process is left."""
         with (
             closing(Switchboard()) as switchboard,
-            closing(Launcher(switchboard)) as launcher,
+            closing(Launcher()) as launcher,
             closing(StatusSocket(launcher.run)) as status,
             _serving_metrics(self._graph, launcher.run),
         ):
@@ -85,21 +85,19 @@ class Supervisor:
         warnings = DropWarnings(self.tally)
         last_tick = 0.0
         while len(crew.in_state(State.ENDED)) < len(crew.keepers) or reloader.is_busy:
-            if (elapsed := time.monotonic() - last_tick) >= _TICK_SECONDS:
-                last_tick = time.monotonic()
-                # While this process was held up itself, the silence of the others proves nothing.
-                crew.check(min(elapsed, 4 * _TICK_SECONDS), reloader.is_on_trial)
-                self._check_stop(crew)
-                if crew.is_capturing:
-                    self._serve_requests(crew, reloader)
-                    warnings.check()
-                    on_progress(self.tally)
-                self._notify(crew, reloader)
-            for identity, event in switchboard.receive(_TICK_SECONDS):
-                crew.handle(identity, *event)
-                if crew.is_capturing:
-                    self.tally.seconds = time.monotonic() - self._started_at
-            if not crew.is_capturing and len(crew.in_state(State.UP)) == len(crew.keepers):
+            elapsed, last_tick = time.monotonic() - last_tick, time.monotonic()
+            # While this process was held up itself, the silence of the others proves nothing.
+            crew.check(min(elapsed, 4 * _TICK_SECONDS), reloader.is_on_trial)
+            self._check_stop(crew)
+            if crew.is_capturing:
+                self._serve_requests(crew, reloader)
+                warnings.check()
+                on_progress(self.tally)
+            self._notify(crew, reloader)
+            switchboard.serve_until(last_tick + _TICK_SECONDS)
+            if crew.is_capturing:
+                self.tally.seconds = max(0, switchboard.last_heard - self._started_at)
+            elif len(crew.in_state(State.UP)) == len(crew.keepers):
                 self._started_at = time.monotonic()
                 crew.begin_capture()
                 self._notifier.send(READY=1)

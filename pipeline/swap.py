@@ -44,7 +44,7 @@ def _essence(graph: Graph, name: str) -> list[Any]:
     # A queue belongs to the router, so changing one replaces no node.
     links = {link.input: (link.producer, link.port) for link in graph.links if link.consumer == name}
     facts = [context.inputs, context.outputs, context.memo, context.behind_live_source]
-    return [plan.import_path, plan.settings, links, *facts]
+    return [plan.import_path, plan.settings, plan.replicas, plan.gpus, links, *facts]
 
 
 def _equal(first: Any, second: Any) -> bool:

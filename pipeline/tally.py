@@ -24,7 +24,7 @@ class Tally:
     busy_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     restarts: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
-    """By node: what is wrong now."""
+    """By seat: what is wrong now."""
     figures: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By node: what it last showed."""
     paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))

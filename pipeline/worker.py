@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import deque
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -31,10 +32,11 @@ def work(assignment_descriptor: int, arrays_descriptor: int) -> int:
     with os.fdopen(assignment_descriptor, "rb") as file:
         assignment = Assignment.decode(file.read(), ArrayStore(arrays_descriptor))
     os.nice(assignment.niceness)
-    bind_contextvars(node=assignment.context.name)
-    channel = Channel(assignment.address, assignment.identity)
+    bind_contextvars(node=assignment.seat)
+    channel = Channel(assignment.channel)
     try:
-        _run_node(assignment, channel)
+        with suppress(Aborted):
+            _run_node(assignment, channel)
     except Exception as error:
         is_foreseen = isinstance(error, InputError | RunError | OSError)
         if not is_foreseen:
@@ -45,8 +47,6 @@ def work(assignment_descriptor: int, arrays_descriptor: int) -> int:
     else:
         channel.send(protocol.FINISHED)
         return 0
-    finally:
-        channel.close()
 
 
 def _run_node(assignment: Assignment, channel: Channel) -> None:
@@ -58,8 +58,11 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
     inputs = {name: Slots(fd, context.inputs[name], False) for name, fd in assignment.input_slots.items()}
     slots = {port: Slots(fd, context.outputs[port], True) for port, fd in assignment.output_slots.items()}
     node.outputs = outputs = Outputs(channel, context.outputs, slots)
+    if node_class.look_ahead is not Node.look_ahead:
+        channel.unannounced = deque()
     if isinstance(node, Observer):
         node.ask = partial(_ask, node, channel)
+    channel.take_in()  # The run may have failed during the imports.
     try:
         node.start()
         channel.send(protocol.READY)
@@ -68,8 +71,6 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
         else:
             _run_consumer(node, channel, inputs, outputs)
         node.finish()
-    except Aborted:
-        pass
     finally:
         node.close()
 
@@ -77,7 +78,7 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
 def _ask(node: Node, channel: Channel, name: str) -> None:
     if name not in node.context.inputs:
         raise RunError(f"there is no input `{name}` to ask for; {suggestion(name, node.context.inputs)}")
-    channel.send_from_any_thread(protocol.ASK, name)
+    channel.send(protocol.ASK, name)
 
 
 def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], outputs: Outputs) -> None:
@@ -85,7 +86,10 @@ def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], output
         if event[0] == protocol.POKE:
             node.poke()
             continue
-        for _, name, slot, header in channel.newly_arrived():
+        if channel.unannounced is not None:
+            channel.take_in()
+        while channel.unannounced:
+            _, name, slot, header = channel.unannounced.popleft()
             node.look_ahead(Message(inputs[name][slot], Header(*header), name))
         verb, input_name, *arguments = event
         start, outputs.is_dropped = time.perf_counter() - channel.seconds_waited, False
@@ -137,9 +141,10 @@ def _run_source(source: Source, channel: Channel, outputs: Outputs) -> None:
             expected = sequence + 1
             times = host_ns or time.time_ns(), time.monotonic_ns(), sensor_seconds
             outputs.header = Header(sequence, 0, *times, notes or {})
-            if outputs.has_room() or not source.live:
+            if not source.live or outputs.has_room():
                 outputs.send(data)
             else:
                 outputs.skip(Gap(sequence, 1, name))
+            channel.take_in()
             if channel.told_to_end:
                 return

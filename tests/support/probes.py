@@ -159,6 +159,23 @@ class Slow(Node):
         outputs.send(message.data)
 
 
+class Overtaking(Node):
+    """Finishes the first message only after the second, which takes another replica."""
+
+    class Params(Params):
+        marks: ConfigPath
+
+    def process(self, message, outputs):
+        sequence = message.header.sequence
+        while sequence == 0 and not (self.params.marks / "1").exists():
+            time.sleep(0.01)
+        outputs.note(pid=os.getpid(), gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
+        outputs.note(bulk="x" * 500_000 * (sequence < 3))  # More than a socket takes at once.
+        time.sleep(0.002)
+        outputs.send(message.data)
+        (self.params.marks / str(sequence)).touch()
+
+
 class Poked(Trigger):
     def start(self):
         super().start()
