@@ -1,4 +1,5 @@
 # A simulated camera that behaves like a live one: it never waits, and runs until Ctrl-C.
+# Watch it at the address that the log gives, which is http://127.0.0.1:8765/ unless that is taken.
 camera:
   mask: mask.npy        # (T, H, W); relative paths start at this file's folder
   fps: 30
@@ -7,3 +8,4 @@ nodes:
   raw:         {type: record.raw, input: capture, directory: out/raw}
   reconstruct: {type: reconstruct, input: capture, method: auto, queue: {size: 2, policy: drop_oldest}}
   video:       {type: record.video, input: reconstruct, directory: out/video}
+  preview:     {type: preview, input: {measurements: capture, subframes: reconstruct}}

@@ -50,35 +50,37 @@ def camera_of(spec: Spec) -> Camera:
     )
 
 
-def input_camera(node: Node) -> Camera:
-    """For `describe`. Behind a source that brings no camera, it is the config's."""
-    if "camera" in node.input.meta:
-        return camera_of(node.input)
+def input_camera(node: Node, spec: Spec | None = None) -> Camera:
+    """For `describe`. Behind a source that brings no camera, it is the config's.
+
+    Here and below, `spec` picks one of several inputs.
+    """
+    if "camera" in (spec := spec or node.input).meta:
+        return camera_of(spec)
     from subframes.imaging.files.camera_file import camera_for
 
     return camera_for(None, node.context.shared["camera"])
 
 
-def captured_input(node: Node) -> Spec:
+def captured_input(node: Node, spec: Spec | None = None) -> Spec:
     """For `describe`: checks that the input is untouched measurements, and returns it with its camera."""
-    require_kind(node, MEASUREMENTS, cures={node.input.kind: "take the capture node's output"})
-    camera = input_camera(node)
-    require_shape(node, camera.measurement_shape)
-    return node.input.but(meta={**node.input.meta, **camera_meta(camera)})
+    spec = spec or node.input
+    require_kind(node, MEASUREMENTS, cures={spec.kind: "take the capture node's output"}, spec=spec)
+    camera = input_camera(node, spec)
+    require_shape(node, camera.measurement_shape, spec)
+    return spec.but(meta={**spec.meta, **camera_meta(camera)})
 
 
-def require_kind(node: Node, *kinds: str, cures: dict[str, str]) -> None:
+def require_kind(node: Node, *kinds: str, cures: dict[str, str], spec: Spec | None = None) -> None:
     """`cures` says what to do about the wrong kinds that people really connect."""
-    if node.input.kind not in kinds:
-        cure = cures.get(node.input.kind, "connect another node")
-        raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {node.input}; {cure}")
+    if (spec := spec or node.input).kind not in kinds:
+        cure = cures.get(spec.kind, "connect another node")
+        raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {spec}; {cure}")
 
 
-def require_shape(node: Node, shape: tuple[int, ...]) -> None:
-    if node.input.shape != shape:
-        raise SettingError(
-            "input", f"gets {node.input}, but the camera's mask is for {'x'.join(map(str, shape))}"
-        )
+def require_shape(node: Node, shape: tuple[int, ...], spec: Spec | None = None) -> None:
+    if (spec := spec or node.input).shape != shape:
+        raise SettingError("input", f"gets {spec}, but the camera's mask is for {'x'.join(map(str, shape))}")
 
 
 def display_for(spec: Spec, scale: float | str | None = None) -> Display:

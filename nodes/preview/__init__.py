@@ -1,0 +1,5 @@
+"""`preview`: a web page that shows a running graph."""
+
+from subframes.nodes.preview.node import Preview
+
+__all__ = ["Preview"]

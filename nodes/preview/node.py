@@ -1,0 +1,65 @@
+"""The node: it takes a picture from the graph only when a browser asks for one."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from subframes.errors import SettingError
+from subframes.logs import log
+from subframes.nodes import streams
+from subframes.nodes.preview.settings import PreviewSettings, url_of
+from subframes.pipeline.node import Observer
+from subframes.pipeline.outputs import Outputs
+from subframes.pipeline.streams import Message
+
+if TYPE_CHECKING:
+    from subframes.nodes.preview.server import Server
+
+
+class Preview(Observer):
+    Params = PreviewSettings
+    params: PreviewSettings
+    input_names = ("subframes", "measurements")
+    prefers = streams.DISPLAY_SUBFRAMES
+    _server: Server | None = None
+
+    def describe(self) -> None:
+        inputs = self.context.inputs
+        for name, spec in inputs.items():
+            # A lone input goes by what it carries, so that `input: capture` needs no name.
+            if spec.kind == streams.MEASUREMENTS and (name == "measurements" or len(inputs) == 1):
+                inputs[name] = streams.captured_input(self, spec)
+            elif name == "measurements" or not _is_video(spec.kind, spec.shape):
+                cure = "write `input: {measurements: capture, subframes: reconstruct}` with your nodes' names"
+                raise SettingError("input", f"cannot show {spec} as `{name}`; {cure}")
+        if token := self.params.read_token():  # So that a reload takes a new one from its file.
+            self.context.memo["token_digest"] = hashlib.sha256(token.encode()).hexdigest()
+
+    def start(self) -> None:
+        # Not in the supervisor, which needs no web server.
+        from subframes.nodes.preview.feed import Feed
+        from subframes.nodes.preview.server import Server
+        from subframes.nodes.preview.views import view_of
+
+        self._feeds = {
+            name: Feed(view_of(spec), partial(self.ask, name)) for name, spec in self.context.inputs.items()
+        }
+        token, listener = self.params.read_token(), self.params.listen()
+        self._server = Server(listener, token, self.context.run, self._feeds.values())
+        self.outputs.show(url=url_of(listener))
+        log.info("preview", url=url_of(listener))
+
+    def process(self, message: Message, outputs: Outputs) -> None:
+        self._feeds[message.input].offer(message)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.stop()
+
+
+def _is_video(kind: str, shape: tuple[int, ...]) -> bool:
+    if kind == streams.SUBFRAME_PLANES:
+        return len(shape) == 4 and shape[1] == 4
+    return kind in streams.TIME_FIRST_KINDS and (len(shape) == 3 or shape[3:] == (3,))
