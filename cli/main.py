@@ -12,7 +12,7 @@ import typer
 from subframes.errors import InputError, RunError
 
 _COMMANDS = {
-    "Graphs": ("demo", "init", "validate", "graph", "run", "service"),
+    "Graphs": ("demo", "init", "validate", "graph", "doctor", "run", "status", "service"),
     "Recordings": ("verify", "fill"),
     "Files": ("reconstruct", "simulate", "evaluate", "mask", "calibrate"),
     "Models": ("train", "export", "benchmark"),

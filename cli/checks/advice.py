@@ -1,0 +1,119 @@
+"""What to change in a graph that is too slow."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from subframes.cli.amounts import figure
+from subframes.cli.checks.settings import params_of
+from subframes.cli.checks.trial import Fared
+from subframes.errors import InputError
+from subframes.imaging.camera import Camera
+from subframes.imaging.reconstruction import Reconstructor
+from subframes.imaging.solvers.net import gpu
+from subframes.imaging.solvers.settings import SolverSettings
+from subframes.nodes import streams
+from subframes.pipeline.graph import Graph
+from subframes.pipeline.streams import MAIN
+
+# Of the rate reached under overload, as a graph that has no time to spare drops at the least stir.
+_SAFE_SHARE = 0.7
+_LEAST_SIDE = 32
+_OTHER_SOLVERS: tuple[dict[str, Any], ...] = (
+    {"method": "net"},
+    {"method": "bayes", "steps": 16},
+    {"method": "bayes", "steps": 8},
+)
+_MOST_GAIN, _LEAST_GAIN, _TIMING_SECONDS = 20, 1.2, 0.3
+
+
+def cures_for(
+    graph: Graph, nodes: dict[str, Fared], slowest: str, reached: float, needed: float
+) -> list[str]:
+    plan, source = graph.nodes[slowest], next(iter(nodes))
+    cures: list[str] = []
+    if plan.type == "reconstruct":
+        if reached * _MOST_GAIN > needed:
+            cures += _faster_solvers(graph, slowest, nodes, reached, needed)
+        if not gpu.first_gpu_name():
+            cures.append("run the network on a machine with an NVIDIA GPU")
+    elif plan.type == "record.video" and plan.settings.get("codec") == "ffv1":
+        cures.append(f"encode H.264, which is faster: {_set(slowest, codec='h264')}")
+    elif plan.type == "record.raw" and plan.settings.get("compression", "none") != "none":
+        cures.append(f"record without compression: {_set(slowest, compression='none')}")
+    elif plan.type in ("record.raw", "record.array"):
+        cures.append(f"give `{slowest}` a faster disk")
+    if rate := float(f"{_SAFE_SHARE * reached:.2g}"):
+        cures.append(f"run the camera at {rate:g} fps: {_set('camera', fps=f'{rate:g}')}")
+    spec = graph.nodes[source].context.outputs[MAIN]
+    if "camera" in spec.meta and (crop := _crop(streams.camera_of(spec), _SAFE_SHARE * reached / needed)):
+        cures.append(f"use only the middle {crop[2]}x{crop[3]} pixels: {_set('camera', crop=crop)}")
+    if plan.type != "record.raw":
+        cures += _later_work(graph, nodes)
+    return cures
+
+
+def _faster_solvers(
+    graph: Graph, name: str, nodes: dict[str, Fared], reached: float, needed: float
+) -> Iterator[str]:
+    """Each is timed here, beside the present one."""
+    camera, present = streams.camera_of(graph.nodes[name].context.outputs[MAIN]), params_of(graph, name)
+    description, seconds = _timed(camera, present)
+    for changes in _OTHER_SOLVERS:
+        try:
+            other, other_seconds = _timed(camera, present.model_copy(update=changes))
+        except InputError:
+            continue
+        if not description.startswith(other) and (gain := seconds / other_seconds) > _LEAST_GAIN:
+            # The other nodes take what they took before, and the next slowest sets a limit of its own.
+            each = 1 / reached - min(nodes[name].work_seconds or seconds, 1 / reached) * (1 - 1 / gain)
+            rate = 1 / max([each, *(node.work_seconds or 0 for key, node in nodes.items() if key != name)])
+            outlook = f"for an estimated {figure(rate)}/s: {_set(name, **changes)}"
+            yield f"solve {gain:.1f} times as fast, at another quality, {outlook}"
+            if rate * _SAFE_SHARE > needed:
+                return
+
+
+def _timed(camera: Camera, settings: SolverSettings) -> tuple[str, float]:
+    solver = Reconstructor(camera, **settings.model_dump() | {"check_mask": False})
+    # Noise, so that no solver can take it for a still or empty scene.
+    light = np.random.default_rng(0).uniform(1, 100, camera.measurement_shape).astype(np.float32)
+    solver.warm_up()
+    times: list[float] = []
+    while sum(times) < _TIMING_SECONDS:
+        start = time.perf_counter()
+        solver.solve(camera.counts_of(light), 0, False, None)
+        times.append(time.perf_counter() - start)
+    return solver.description, min(times)
+
+
+def _crop(camera: Camera, share: float) -> list[int] | None:
+    """That share of the pixels now in use, in multiples of 16 and keeping the Bayer order."""
+    top, left, height, width = camera.readout.region
+    new_height, new_width = (int(side * math.sqrt(share)) // 16 * 16 for side in (height, width))
+    if min(new_height, new_width) < _LEAST_SIDE or camera.readout.mirror != "none":
+        return None
+    return [top + (height - new_height) // 4 * 2, left + (width - new_width) // 4 * 2, new_height, new_width]
+
+
+def _later_work(graph: Graph, nodes: dict[str, Fared]) -> Iterator[str]:
+    types = {name: graph.nodes[name].type for name in nodes}
+    if "reconstruct" not in types.values():
+        return
+    yield "reconstruct only around motion, behind a `trigger`: see `subframes init --example recorder`"
+    raws = [name for name in nodes if types[name] == "record.raw"]
+    if not raws:
+        yield "add a `record.raw`, from which `subframes fill` can decode what was dropped"
+    elif "record.video" in types.values() and not any(nodes[x].dropped for x in (next(iter(nodes)), raws[0])):
+        yield f"leave it: `{raws[0]}` dropped nothing, so `subframes fill` can close the video's gaps later"
+
+
+def _set(target: str, **changes: object) -> str:
+    values = {key: str(value).replace(" ", "") for key, value in changes.items()}
+    return " ".join(f"--set {shlex.quote(f'{target}.{key}={value}')}" for key, value in values.items())

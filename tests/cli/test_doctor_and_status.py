@@ -1,0 +1,125 @@
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+from helpers import ENVIRONMENT, running, subframes, wait_for, write_config
+
+from subframes.cli.checks.camera import check_source
+from subframes.cli.checks.disk import check_disks
+from subframes.cli.checks.trial import Fared
+from subframes.cli.checks.verdict import judge
+from subframes.nodes.catalogue import load_graph
+
+LIVE = {"type": "capture.simulate", "realtime": True, "loop": True, "bits": 12}
+RAW = {"type": "record.raw", "input": "capture", "directory": "out/raw"}
+
+
+def findings(*arguments, status):
+    report = json.loads(subframes("doctor", "--json", *arguments, status=status).stdout)
+    assert report["ok"] == (status == 0)
+    return report["findings"]
+
+
+def test_the_machine_alone_and_its_package_clashes(tmp_path, monkeypatch):
+    for name, version, files in [
+        ("onnxruntime_other", "1.0", "onnxruntime/__init__.py,,"),
+        ("pyzmq", "1.0", ""),
+    ]:
+        (info := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (info / "RECORD").write_text(files)
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", f"{ENVIRONMENT['PYTHONPATH']}:{tmp_path}")
+    report = subframes("doctor", cwd=tmp_path, status=1).stdout
+    assert re.search(
+        r"fail +packages .*onnxruntime_other overwrite each other.*\n +- run `pip uninstall", report
+    )
+    assert re.search(r"fail +packages +subframes needs pyzmq>=\d+, but 1.0 is installed", report)
+    assert all(
+        re.search(line, report) for line in ("ok +providers +cpu", "camera", "ok +memory", "ok +disk .*B/s")
+    )
+
+
+def test_a_graph_that_keeps_up_leaves_nothing_behind(folder):
+    config = write_config(folder, {"capture": LIVE, "raw": RAW}, fps=10)
+    files = set(folder.rglob("*"))
+    found = findings(config, "--seconds", 0.5, status=0)
+    assert {"camera", "exposure", "mask", "memory", "disk"} <= {
+        x["topic"] for x in found if x["level"] == "ok"
+    }
+    assert any("this machine keeps up" in x["text"] for x in found)
+    assert set(folder.rglob("*")) == files
+
+
+def test_a_slow_node_is_named_with_settings_to_try(folder):
+    slow = {"type": "probes:Probe", "input": "capture", "path": "probe.jsonl", "delay": 0.2}
+    config = write_config(folder, {"capture": LIVE, "slow one": slow}, fps=50)
+    (failure,) = [x for x in findings(config, "--seconds", 0.5, status=1) if x["level"] == "fail"]
+    assert "does not keep up" in failure["text"] and "`slow one` is the slowest" in failure["text"]
+    assert 0 < float(failure["cures"][0].partition("--set camera.fps=")[2]) < 5
+
+
+def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
+    np.save(folder / "mask.npy", np.random.default_rng(0).random((8, 96, 128)) > 0.5)
+    solve = {"type": "reconstruct", "input": "capture", "method": "gap-tv", "steps": 400, "threads": 1}
+    config = write_config(folder, {"capture": LIVE, "raw": RAW, "solve": solve})
+    fast, slow = Fared(30, 0.001, 150, 0, None, {}), Fared(15, 1 / 15, 75, 71, None, {})
+    (failure,) = judge(load_graph(config), {"capture": fast, "raw": fast, "solve": slow})
+    assert "15.0 of 30.0 measurements/s get through, with 71 dropped at `solve`" in failure.text
+    commands = [shlex.split(cure[cure.index("--set") :]) for cure in failure.cures if "--set" in cure]
+    solver, *_, slower, cropped = (load_graph(config, words[1::2]).nodes["solve"] for words in commands)
+    assert solver.settings["method"] != "gap-tv" and slower.context.inputs["main"].rate < 15
+    assert np.prod(cropped.context.inputs["main"].shape) < 96 * 128 / 2
+
+
+@pytest.mark.parametrize(
+    ("raw", "level"), [(Fared(27, 0.01, 149, 0, None, {}), "ok"), (Fared(20, 0.05, 100, 0, None, {}), "fail")]
+)
+def test_a_backlog_fails_before_anything_drops_but_jitter_does_not(folder, raw, level):
+    graph = load_graph(write_config(folder, {"capture": LIVE, "raw": RAW}))
+    assert [x.level for x in judge(graph, {"capture": Fared(30, None, 150, 0, None, {}), "raw": raw})] == [
+        level
+    ]
+
+
+def test_a_missing_camera_and_disk(folder):
+    camera = {"type": "capture.v4l2", "device": "unplugged", "format": "uint12"}
+    graph = load_graph(write_config(folder, {"capture": camera, "raw": RAW | {"mount": "out"}}))
+    (no_camera,), (no_disk,) = check_source(graph, "capture"), check_disks(graph)
+    assert no_camera.level == "fail" and "unplugged: No such file" in no_camera.text
+    assert "plug the camera in" in no_camera.cures[0]
+    assert no_disk.level == "fail" and "nothing is mounted" in no_disk.text
+
+
+def test_a_wrong_mask_and_too_much_light(folder):
+    mask = np.load(folder / "mask.npy")
+    np.save(folder / "y.npy", (np.roll(mask, 3, axis=2).sum(axis=0)[None] * 40).clip(0, 255).astype(np.uint8))
+    graph = load_graph(write_config(folder, {"capture": {"type": "capture.file", "path": "y.npy"}}))
+    levels = {x.topic: x.level for x in check_source(graph, "capture")}
+    assert levels == {"camera": "ok", "exposure": "warn", "mask": "fail"}
+
+
+def test_status_and_doctor_of_a_running_graph(folder):
+    config = write_config(folder, {"capture": LIVE, "raw": RAW}, "[red]\x1b[2J.yaml", fps=20)
+    with running("run", config, cwd=folder) as run:
+        wait_for(lambda: run.snapshot()["nodes"]["raw"]["processed"] > 2)
+        table = subframes("status", config.name, cwd=folder).stdout
+        assert "[red] [2J.yaml\nrunning, up for" in table and re.search(r"raw: [\d.]+ .B free", table)
+        assert re.search(r"^raw +running +[\d.]+/s( +[\d.]+ m?s){3} +\d+/\d+ +0$", table, re.MULTILINE)
+
+        name = run.snapshot()["run"]
+        with running("status", name, "--watch", "--json", cwd=folder) as watching:
+            assert json.loads(wait_for(watching.log_path.read_text).splitlines()[0])["run"] == name
+
+        # It neither opens the camera again nor starts a second graph.
+        found = findings(config, "--seconds", 0.5, status=0)
+        assert "speed" in {x["topic"] for x in found} and "camera" not in {x["topic"] for x in found}
+
+        (folder / "out").rename(folder / "moved")
+        (folder / "out").touch()
+        wait_for(lambda: run.snapshot()["nodes"]["raw"]["problem"])
+        assert re.search(
+            "UNHEALTHY.*raw: cannot write", subframes("status", config, status=1).stdout, re.DOTALL
+        )
+    assert "is not running" in subframes("status", name, status=1).stderr
