@@ -37,7 +37,7 @@ def sample_of(pixels: np.ndarray) -> np.ndarray:
 
 class Display:
     def __init__(self, settings: DisplaySettings, transfer: Transfer) -> None:
-        self.settings = settings
+        self.settings, self.transfer = settings, transfer
         levels = np.linspace(0, 1, CURVE_STEPS + 1)
         self.curve = np.rint(255 * (linear_to_srgb(levels) if transfer == "linear" else levels)).astype(
             np.uint8

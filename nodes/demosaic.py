@@ -19,6 +19,7 @@ class Demosaic(Node):
         """`auto` gives 8-bit display values if all consumers record video, and else linear floats."""
 
     params: Params
+    core_share = 1
 
     def describe(self) -> Spec:
         cures = {
@@ -50,7 +51,7 @@ class Demosaic(Node):
         display = streams.display_for(self.output) if self.output.kind == streams.DISPLAY_SUBFRAMES else None
         self._display: Display | None = display
         self._demosaic = Demosaicker(
-            streams.camera_of(self.input), display, "is_deviation" in self.input.meta
+            streams.camera_of(self.input), display, "is_deviation" in self.input.meta, self.context.threads
         )
         self._demosaic(np.zeros(self.input.shape, np.float32), adapt=False)
 

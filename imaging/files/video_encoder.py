@@ -34,9 +34,11 @@ def configure(context: VideoCodecContext, frame_shape: tuple[int, ...], settings
         context.color_range = context.colorspace = context.color_primaries = context.color_trc = _BT_709
         context.options = {
             "crf": str(settings.crf),
-            "preset": "superfast",
+            # The next preset takes over twice the time from the solver, for the same picture.
+            "preset": "ultrafast",
+            "x264-params": "deblock=0,0",
             "g": str(KEY_FRAME_INTERVAL),
-            "bf": "0",
+            "bf": "0",  # Packets then come in the frames' order.
         }
     else:
         context.height, context.width = height, width

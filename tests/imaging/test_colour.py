@@ -7,7 +7,8 @@ from scipy.ndimage import correlate
 from subframes.imaging.bayer import BAYER_ORDERS, mosaic_of, split_planes
 from subframes.imaging.demosaic import demosaic
 from subframes.imaging.display import Display, DisplaySettings
-from subframes.imaging.transfer import srgb_to_linear
+from subframes.imaging.solvers.kernels import Threads
+from subframes.imaging.transfer import linear_to_srgb, srgb_to_linear
 
 
 def planes_of(rgb, order):
@@ -49,11 +50,33 @@ def test_a_plain_colour_holds_up_to_the_edges(order, height, width):
     assert np.allclose(demosaic(planes_of(rgb, order), order, (height, width)), rgb, atol=1e-6)
 
 
-def test_the_fused_curve_is_the_displays():
-    planes = np.random.default_rng(0).normal(0.5, 0.5, (2, 4, 8, 8)).astype(np.float32)
-    display = Display(DisplaySettings(scale=1, white_balance=(2, 1, 1.5)), "linear")
-    fused = demosaic(planes, "GRBG", (16, 16), display=display)
-    assert np.abs(fused.astype(int) - display.encode(demosaic(planes, "GRBG", (16, 16)))).max() <= 1
+@given(
+    st.sampled_from(BAYER_ORDERS), st.integers(6, 9), st.integers(6, 150), st.sampled_from(["linear", "srgb"])
+)
+def test_for_a_display_the_curve_comes_before_the_filters(order, height, width, transfer):
+    # Many values are black or white, which takes the integer sums to their limits.
+    rgb = np.random.default_rng(width).normal(1, 3, (1, height, width, 3))
+    display = Display(DisplaySettings(scale=3, white_balance=(2, 1, 1.5)), transfer)
+    light = (rgb[0] * (2, 1, 1.5) / 3).clip(0, 1)
+    expected = malvar(
+        mosaic_of(255 * (linear_to_srgb(light) if transfer == "linear" else light), order), order
+    )
+    result = demosaic(planes_of(rgb, order), order, (height, width), display=display)[0]
+    assert np.abs(result - expected.clip(0, 255))[2:-2, 2:-2].max() < 1
+
+
+def test_a_plain_area_gives_back_every_level_and_nonsense_is_clipped():
+    light = np.array([*srgb_to_linear(np.arange(256) / 255), np.nan, -np.inf, np.inf])
+    planes = np.broadcast_to(light[:, None, None, None], (259, 4, 2, 40))
+    frames = demosaic(planes, "RGGB", (4, 80), display=Display(DisplaySettings(scale=1), "linear"))
+    assert np.all([*range(256), 0, 0, 255] == frames.T)
+
+
+def test_threads_change_nothing():
+    planes = np.random.default_rng(0).random((7, 4, 256, 256))
+    assert np.array_equal(
+        demosaic(planes, "BGGR", (512, 512), threads=Threads(2)), demosaic(planes, "BGGR", (512, 512))
+    )
 
 
 @pytest.mark.parametrize("transfer", ["linear", "srgb"])
