@@ -6,9 +6,9 @@ takes one core for a moment. Separate measurements do not.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import cycle
 from typing import TypeVar
 
 from subframes.cores import available_cores
@@ -32,13 +32,19 @@ class Lanes:
     def __init__(self, camera: Camera, settings: SolverSettings, count: int) -> None:
         keywords = settings.model_dump() | {"threads": (settings.threads or available_cores()) // count}
         self.reconstructors = [Reconstructor(camera, **keywords) for _ in range(count)]
-        self._workers = [ThreadPoolExecutor(1, "lane") for _ in range(count)]
-        self._turns = cycle(range(count))
+        self._pool = ThreadPoolExecutor(count, "lane")
+        self._idle = deque(self.reconstructors)
 
     def submit(self, work: Callable[[Reconstructor], Result]) -> Future[Result]:
-        lane = next(self._turns)
-        return self._workers[lane].submit(work, self.reconstructors[lane])
+        """The first lane to be free takes it, since one of them may be sharing its core."""
+        return self._pool.submit(self._run, work)
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.shutdown(cancel_futures=True)
+        self._pool.shutdown(cancel_futures=True)
+
+    def _run(self, work: Callable[[Reconstructor], Result]) -> Result:
+        reconstructor = self._idle.popleft()
+        try:
+            return work(reconstructor)
+        finally:
+            self._idle.append(reconstructor)

@@ -48,8 +48,12 @@ class RecordVideo(FrameRecorder):
         describe_folder(self, self.params)
 
     def start(self) -> None:
-        import av  # noqa: F401  Now, so that the first measurement does not wait for it.
+        from subframes.imaging.files.video_encoder import VideoEncoder
 
+        # Loads its libraries now, so that the first measurement does not wait for them.
+        VideoEncoder(shape := (16, 16, *self.frame_shape[2:]), self.params).encode(
+            np.zeros((1, *shape), "u1")
+        )
         is_linear = self.input.kind != streams.DISPLAY_SUBFRAMES
         self._display = streams.display_for(self.input, self.params.scale) if is_linear else None
         self._folder = folder_of(self, self.params)

@@ -8,7 +8,6 @@ import av
 import numpy as np
 from av.codec.context import Flags
 from av.video.codeccontext import VideoCodecContext
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from subframes.imaging.files.packets import Packet
 from subframes.imaging.files.video_settings import KEY_FRAME_INTERVAL, VideoSettings
@@ -55,7 +54,8 @@ class VideoEncoder:
         configure(context, frame_shape, settings)
         context.thread_count = threads
         self._context, self._is_h264, self._count = context, settings.codec == "h264", 0
-        self._reformatter = VideoReformatter()
+        # One buffer serves every frame, as x264 copies what it is given.
+        self._planes = np.full((context.height * 3 // 2, context.width), 128, np.uint8)
 
     def encode(self, frames: np.ndarray) -> list[Packet]:
         """The last few packets may come only with a later call."""
@@ -76,17 +76,12 @@ class VideoEncoder:
         return [Packet(bytes(x), x.is_keyframe) for x in self._context.encode(frame) if x.size]
 
     def _frame_of(self, pixels: np.ndarray) -> av.VideoFrame:
-        if self._is_h264 and pixels.ndim == 2:  # FFmpeg's own conversion tints grey.
-            planes = np.full((len(pixels) * 3 // 2, pixels.shape[1]), 128, np.uint8)
-            _LIMITED_RANGE.take(pixels, out=planes[: len(pixels)], mode="clip")
-            return av.VideoFrame.from_ndarray(planes, "yuv420p")
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.ndim == 3 else "gray")
         if not self._is_h264:
-            return frame
-        return self._reformatter.reformat(
-            frame,
-            format="yuv420p",
-            dst_colorspace=Colorspace.ITU709,
-            src_color_range=ColorRange.JPEG,
-            dst_color_range=ColorRange.MPEG,
-        )
+            return av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.ndim == 3 else "gray")
+        if pixels.ndim == 3:
+            from subframes.imaging.yuv import rgb_to_yuv420  # Monochrome needs no numba.
+
+            rgb_to_yuv420(pixels, self._planes)
+        else:
+            _LIMITED_RANGE.take(pixels, out=self._planes[: len(pixels)], mode="clip")
+        return av.VideoFrame.from_numpy_buffer(self._planes, "yuv420p")

@@ -9,6 +9,7 @@ from subframes.imaging.demosaic import demosaic
 from subframes.imaging.display import Display, DisplaySettings
 from subframes.imaging.solvers.kernels import Threads
 from subframes.imaging.transfer import linear_to_srgb, srgb_to_linear
+from subframes.imaging.yuv import rgb_to_yuv420
 
 
 def planes_of(rgb, order):
@@ -110,3 +111,13 @@ def test_automatic_white_balance_removes_a_cast():
     display = Display(DisplaySettings(white_balance="auto"), "linear")
     display.follow(frames)
     assert np.ptp(display.encode(frames), axis=-1).max() <= 1
+
+
+@given(st.integers(1, 5), st.integers(1, 80))
+def test_yuv_is_bt_709_with_the_mean_chroma_of_four_pixels(rows, columns):
+    rgb = np.random.default_rng(columns).integers(-99, 355, (2 * rows, 2 * columns, 3)).clip(0, 255)
+    rgb_to_yuv420(rgb.astype(np.uint8), planes := np.empty((3 * rows, 2 * columns), np.uint8))
+    luma = 16 + rgb @ [0.18259, 0.61423, 0.06201]
+    means = rgb.reshape(rows, 2, columns, 2, 3).mean(axis=(1, 3))
+    chroma = [128 + means @ row for row in ([-0.10064, -0.33857, 0.43922], [0.43922, -0.39894, -0.04027])]
+    assert np.abs(planes.ravel() - np.concatenate([luma, *chroma], axis=None)).max() < 0.51
