@@ -6,9 +6,9 @@ import os
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from subframes.cli.options import ConfigArgument, SetOption
 
@@ -17,7 +17,12 @@ if TYPE_CHECKING:
     from subframes.pipeline.tally import Tally
 
 
-def run(config: ConfigArgument, overrides: SetOption = None) -> None:
+HostOption = Annotated[
+    str | None, Option(help="Which of the config's `hosts` this is; by default the one whose key is here.")
+]
+
+
+def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = None) -> None:
     """Run a graph until its stream ends.
 
     Ctrl-C stops capture, and lets what is queued finish. SIGHUP reloads, and SIGUSR1 fires triggers.
@@ -26,8 +31,9 @@ def run(config: ConfigArgument, overrides: SetOption = None) -> None:
         signal.signal(number, lambda *_: None)
     from subframes.nodes.catalogue import load_graph
 
-    read = partial(load_graph, config, overrides or ())
-    run_graph(read(), read)
+    read = partial(load_graph, config, overrides or (), to_run=True)
+    graph = read(host)
+    run_graph(graph, partial(read, graph.host))
 
 
 def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Tally:

@@ -12,6 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from subframes.cli.options import ConfigArgument, OverwriteOption
+from subframes.cli.run import HostOption
 from subframes.errors import InputError, RunError
 
 _USER = "subframes"
@@ -23,6 +24,7 @@ def service(
     name: Annotated[str | None, Option(help="Names the unit; the config's name if left out.")] = None,
     root: Annotated[Path | None, Option(help="Only write the files, under this folder.")] = None,
     overwrite: OverwriteOption = False,
+    host: HostOption = None,
 ) -> None:
     """Install a graph as the systemd service `subframes@NAME`, and start it. Run it as root."""
     from importlib.resources import files
@@ -33,16 +35,20 @@ def service(
     name, config = name or config.stem, config.absolute()
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
         raise InputError(f"`{name}` cannot name a unit; pass --name with letters, digits, `_` and `-`")
-    folders = sorted({path for plan in load_graph(config).nodes.values() for path in plan.written_folders})
+    graph = load_graph(config, host=host, to_run=True)
+    folders = sorted(graph.written_folders)
+    keys = [graph.hosts.key_file(graph.host)] if graph.hosts and graph.host else []
     if root is None:
-        _check_service_can_reach(config, Path(sys.executable), Path(sys.executable).resolve(), *folders)
+        _check_service_can_reach(
+            config, Path(sys.executable), Path(sys.executable).resolve(), *folders, *keys
+        )
     units, shipped = (root or Path("/")) / "etc/systemd/system", files("subframes.systemd")
     drop_in = units / f"subframes@{name}.service.d/graph.conf"
     check_writable(drop_in, overwrite)
     contents = {
         units / "subframes@.service": shipped.joinpath("subframes@.service").read_text(),
         units.parents[1] / "sysusers.d/subframes.conf": shipped.joinpath("subframes.conf").read_text(),
-        drop_in: _drop_in(config, folders),
+        drop_in: _drop_in(config, folders, graph.host),
     }
     for path, text in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +57,7 @@ def service(
     if root:
         print(f"Wrote subframes@{name} under {root}")
         return
-    _start(f"subframes@{name}", folders)
+    _start(f"subframes@{name}", folders, keys)
     print(f"Installed subframes@{name}. Follow it with: journalctl -fu subframes@{name}")
 
 
@@ -63,9 +69,10 @@ def _check_service_can_reach(*paths: Path) -> None:
             )
 
 
-def _drop_in(config: Path, folders: list[Path]) -> str:
+def _drop_in(config: Path, folders: list[Path], host: str | None) -> str:
     # In a command's arguments `$` starts a variable, too.
     program, argument = f"{_quoted(Path(sys.executable))} -m subframes", _quoted(config).replace("$", "$$")
+    argument += f" --host {host}" if host else ""
     lines = ["[Unit]", *(f"RequiresMountsFor={_quoted(folder)}" for folder in folders), "", "[Service]"]
     lines += ["ExecStart=", f"ExecStart={program} run {argument}"]
     lines += [
@@ -84,8 +91,11 @@ def _quoted(path: Path) -> str:
     return '"' + str(path).replace("%", "%%") + '"'
 
 
-def _start(unit: str, folders: list[Path]) -> None:
+def _start(unit: str, folders: list[Path], keys: list[Path]) -> None:
     _call("systemd-sysusers")
+    for key in keys:
+        shutil.chown(key, group=_USER)
+        key.chmod(0o640)
     for folder in folders:
         if not folder.exists():
             folder.mkdir(parents=True)

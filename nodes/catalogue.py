@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from subframes.document import Document
 from subframes.errors import InputError, suggestion
@@ -26,10 +27,12 @@ BUILT_IN = {
     "record.video": "subframes.nodes.record_video:RecordVideo",
     "preview": "subframes.nodes.preview:Preview",
 }
-_SECTIONS = ("camera", "nodes", "metrics")
+_SECTIONS = ("camera", "nodes", "hosts", "metrics")
 
 
-def load_graph(path: Path, overrides: Iterable[str] = ()) -> Graph:
+def load_graph(
+    path: Path, overrides: Iterable[str] = (), host: str | None = None, to_run: bool = False
+) -> Graph:
     """Reads and checks a config. An override is `node.key=value` or `section.key=value`."""
     document = Document(path)
     for key in document.content:
@@ -37,7 +40,22 @@ def load_graph(path: Path, overrides: Iterable[str] = ()) -> Graph:
             raise document.error((key,), f"unknown key; {suggestion(key, _SECTIONS)}")
     for override in overrides:
         _apply(document, override)
-    return plan_graph(document, BUILT_IN, {"camera": read_camera_settings(document)})
+    # A host that only receives gets the camera with the stream, and need not have its files.
+    shared = _CameraOnDemand(document) if "hosts" in document.content else _camera_section(document)
+    return plan_graph(document, BUILT_IN, shared, host, to_run)
+
+
+def _camera_section(document: Document) -> dict[str, Any]:
+    return {"camera": read_camera_settings(document)}
+
+
+class _CameraOnDemand(dict[str, Any]):
+    def __init__(self, document: Document) -> None:
+        self._document = document
+
+    def __missing__(self, key: str) -> Any:
+        self.update(section := _camera_section(self._document))
+        return section[key]
 
 
 def _apply(document: Document, override: str) -> None:
@@ -45,6 +63,9 @@ def _apply(document: Document, override: str) -> None:
     keys, place = tuple(key.strip() for key in target.split(".")), f"--set {override}"
     nodes = document.content.get("nodes")
     names = list(nodes) if isinstance(nodes, dict) else []
+    if equals and keys in (("hosts",), ("metrics",)):
+        document.override(keys, value, place)
+        return
     if not equals or len(keys) < 2 or not all(keys):
         raise InputError(f"{place}: write it as node.key=value")
     if keys[0] in names:

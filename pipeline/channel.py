@@ -6,6 +6,7 @@ import select
 import socket
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
 from typing import Any
@@ -35,6 +36,10 @@ class Channel:
         self.told_to_end = False
         self.is_hurried = False
         """Whether the end came from a stop or a reload, so that work which can wait should."""
+        self.is_stopping = False
+        self.refusal: list[str] | None = None
+        self.on_idle: Callable[[], None] | None = None
+        """Called each second that there is no work."""
         self._last_sign_of_life = 0.0
         self.seconds_waited = 0.0
         """For credits, which is not the node's own work."""
@@ -47,7 +52,10 @@ class Channel:
 
     def next_work(self) -> list[Any]:
         while not self._work:
-            self._receive()
+            if not self.on_idle:
+                self._receive()
+            elif not self.await_event(1):
+                self.on_idle()
         return self._work.popleft()
 
     def has_credit(self, port: str) -> bool:
@@ -68,34 +76,45 @@ class Channel:
 
     def take_in(self) -> None:
         """What has already arrived."""
-        while self._poller.poll(0):
+        while self.await_event(0):
+            pass
+
+    def await_event(self, seconds: float) -> bool:
+        if has_come := bool(self._poller.poll(1e3 * seconds)):
             self._receive()
+        return has_come
+
+    def stay_alive(self) -> None:
+        """Shows that a wait is no hang."""
+        self.take_in()
+        if (now := time.monotonic()) > self._last_sign_of_life + _ALIVE_SECONDS:
+            self._last_sign_of_life = now
+            self.send(protocol.ALIVE)
 
     def listen(self, seconds: float = 0) -> None:
         """Takes in what has arrived, and what does within that time. Returns early when told to end."""
         deadline = time.monotonic() + seconds
-        while not self.told_to_end:
-            now = time.monotonic()
-            if now > self._last_sign_of_life + _ALIVE_SECONDS:
-                self._last_sign_of_life = now
-                self.send(protocol.ALIVE)
-            if self._poller.poll(1e3 * min(max(deadline - now, 0), _ALIVE_SECONDS)):
-                self._receive()
-            elif time.monotonic() >= deadline:
-                return
+        self.stay_alive()
+        while not self.told_to_end and (left := deadline - time.monotonic()) > 0:
+            self.await_event(min(left, _ALIVE_SECONDS))
+            self.stay_alive()
 
     def _receive(self) -> None:
         if not (received := self._socket.recv(protocol.READ_BYTES)):
             raise Aborted
         for event in self._decoder.feed(received):
-            if event[0] == protocol.CREDIT:
+            verb = event[0]
+            if verb == protocol.CREDIT:
                 self._credits[event[1]].append(event[2])
-                continue
-            if event[0] == protocol.MESSAGE:
-                if self.unannounced is not None:
-                    self.unannounced.append(event)
-            elif event[0] == protocol.END:
-                self.told_to_end, self.is_hurried = True, event[1]
-            elif event[0] == protocol.ABORT:
+            elif verb == protocol.ABORT:
                 raise Aborted
-            self._work.append(event)
+            elif verb == protocol.STOPPING:
+                self.is_stopping = True
+            elif verb == protocol.REFUSED:
+                self.refusal = event[1:]
+            else:
+                self._work.append(event)
+                if verb == protocol.END:
+                    self.told_to_end, self.is_hurried = True, event[1]
+                elif verb == protocol.MESSAGE and self.unannounced is not None:
+                    self.unannounced.append(event)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from base64 import b64decode
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -33,6 +34,8 @@ class Crew:
         self._switchboard, self._launcher, self._tally = switchboard, launcher, tally
         self._router = Router(graph, self._send, tally.dropped)
         self._lines: dict[str, Line] = {}
+        self.new_offers: dict[str, bytearray] = {}
+        """By receiver. An empty one says that its stream has gone."""
         self._retiring: set[str] = set()
         self._is_stopping = False
         launcher.adopt(graph, kept_outputs=())
@@ -72,6 +75,8 @@ class Crew:
                 self._finish_if_last(keeper)
             elif time.monotonic() >= keeper.restart_at and self._may_start(keeper):
                 self._lines[seat], far_end = self._switchboard.connect(partial(self._handle, keeper))
+                if self._is_stopping:
+                    self._send(seat, protocol.STOPPING)
                 with far_end:
                     keeper.started(self._launcher.launch(keeper.name, seat, keeper.resume, far_end.fileno()))
 
@@ -95,8 +100,13 @@ class Crew:
 
     def stop_sources(self) -> None:
         self._is_stopping = self._router.is_stopping = True
+        for seat in self.in_state(State.STARTING, State.UP):
+            self._send(seat, protocol.STOPPING)
         for seat in self.in_state(State.UP):
             self._end_if_source(self.keepers[seat])
+
+    def refuse_offer(self, receiver: str, digest: str, reason: str) -> None:
+        self._send(receiver, protocol.REFUSED, digest, reason[:1000])
 
     def retire(self, name: str, keeps_waiting_messages: Callable[[Link], bool]) -> None:
         self._retiring.add(name)
@@ -115,7 +125,8 @@ class Crew:
         self.graph, before, self.keepers = swap.new, self.keepers, {}
         for name, plan in swap.new.nodes.items():
             for seat in plan.seats:
-                resume = before[seat].resume if seat in before else None
+                goes_on = seat in before and before[seat].plan.context.run == plan.context.run
+                resume = before[seat].resume if goes_on else None
                 self.keepers[seat] = Keeper(plan, seat, resume) if name in swap.arriving else before[seat]
                 self.keepers[seat].plan = plan
         for name in swap.leaving:
@@ -154,6 +165,10 @@ class Crew:
             self._router.ask(keeper.name, arguments[0])
         elif verb == protocol.FIGURES:
             self._tally.figures[keeper.name] = arguments[0]
+        elif verb == protocol.OFFER_PIECE:
+            keeper.offer += b64decode(arguments[0])
+        elif verb == protocol.OFFERED:
+            self.new_offers[keeper.name], keeper.offer = keeper.offer, bytearray()
         elif verb == protocol.HEALTH:
             self._report(keeper.seat, arguments[0])
         elif verb == protocol.READY:
@@ -170,9 +185,11 @@ class Crew:
     def _publish(self, keeper: Keeper, port: str, slot: int, header: Header) -> None:
         self._router.publish(keeper.seat, port, slot, header)
         if keeper.plan.is_source:
-            self._tally.captured[keeper.name] += 1
-            self._tally.paces[keeper.name].note(header.monotonic_ns, 0)
-            keeper.resume = Resume(header.sequence + 1, header.monotonic_ns)
+            whole, part = divmod(header.part + 1, keeper.plan.context.outputs[port].parts)
+            keeper.resume = Resume(header.sequence + whole, header.monotonic_ns, part)
+            if whole:
+                self._tally.captured[keeper.name] += 1
+                self._tally.paces[keeper.name].note(header.monotonic_ns, 0)
 
     def _skip(self, keeper: Keeper, gap: Gap) -> None:
         self._router.skip(keeper.name, gap)

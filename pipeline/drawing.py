@@ -20,7 +20,9 @@ def as_text(graph: Graph) -> str:
 
     drawn: set[str] = set()
     sources = [name for name, plan in graph.nodes.items() if plan.is_source]
-    return "\n".join(line for name in sources for line in (_node_label(graph, name), *below(name, "", drawn)))
+    lines = [line for name in sources for line in (_node_label(graph, name), *below(name, "", drawn))]
+    later = [f"Once their stream comes: {', '.join(graph.unplanned)}"] if graph.unplanned else []
+    return "\n".join(lines + later)
 
 
 def as_mermaid(graph: Graph) -> str:
@@ -52,7 +54,13 @@ def _numbered(graph: Graph) -> tuple[list[tuple[int, str]], list[tuple[int, int,
 
 def _node_label(graph: Graph, name: str) -> str:
     plan = graph.nodes[name]
-    facts = [plan.type, plan.live and "live", plan.replicas > 1 and f"{plan.replicas} replicas"]
+    facts = [
+        plan.type,
+        plan.live and bool(plan.context.outputs) and "live",
+        plan.replicas > 1 and f"{plan.replicas} replicas",
+    ]
+    if graph.hosts and not graph.host:
+        facts.append(f"on {graph.hosts.places[name]}")
     return f"{name} ({', '.join(fact for fact in facts if fact)})"
 
 

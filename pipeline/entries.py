@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt
@@ -17,8 +16,9 @@ from subframes.pipeline.graph import Policy
 from subframes.pipeline.node import Node, Observer, Params
 from subframes.pipeline.registry import import_path_of, load_node_class
 from subframes.pipeline.streams import MAIN
+from subframes.pipeline.wiring import read_wiring, split_reference
+from subframes.validation import Keys
 
-MAX_NODES = 64
 MAX_REPLICAS = 32
 _ENGINE_KEYS = ("type", "input", "queue", "hang_seconds")
 
@@ -39,6 +39,8 @@ class QueueSettings(Params):
 
 @dataclass(frozen=True)
 class Entry:
+    keys: Keys
+    """Where an error in it is shown."""
     type_name: str
     import_path: str
     node_class: type[Node]
@@ -52,35 +54,29 @@ class Entry:
     gpus: tuple[str, ...] = ()
 
     @property
+    def written_folders(self) -> tuple[Path, ...]:
+        writes = self.node_class.writes
+        return tuple(
+            path if key == "directory" else path.parent for key, path in self.params if key in writes
+        )
+
+    @property
+    def receives(self) -> bool:
+        """Whether it brings a stream from another host."""
+        return self.import_path == "subframes.pipeline.host_receiver:Receiver"
+
+    @property
     def observes(self) -> bool:
         return issubclass(self.node_class, Observer)
 
 
 def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, Entry]:
     """Producers come before their consumers."""
-    section = document.content.get("nodes")
-    if not isinstance(section, dict) or not section:
-        raise document.error(
-            ("nodes",), "should map names to nodes, as in `capture: {type: capture.simulate}`"
-        )
-    if len(section) > MAX_NODES:
-        raise document.error(("nodes",), f"has {len(section)} nodes; the limit is {MAX_NODES}")
-    entries = {name: _read_entry(document, name, built_in) for name in section}
-    producers = {name: [producer for producer, _ in entry.inputs.values()] for name, entry in entries.items()}
-    try:
-        return {name: entries[name] for name in TopologicalSorter(producers).static_order()}
-    except CycleError as error:
-        cycle = error.args[1]
-        message = f"makes a cycle, {' -> '.join(cycle)}; give one of these a source's data as its input"
-        raise document.error(("nodes", cycle[0], "input"), message) from error
+    return {name: read_entry(document, name, built_in) for name in read_wiring(document)}
 
 
-def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> Entry:
+def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> Entry:
     keys, values = ("nodes", name), document.content["nodes"][name]
-    if not re.fullmatch(r"\w[\w -]{0,63}", name):
-        raise document.error(keys, "a node's name is up to 64 letters, digits, spaces, `_` and `-`")
-    if not isinstance(values, dict) or not isinstance(values.get("type"), str):
-        raise document.error(keys, "needs a `type:`, as in `{type: reconstruct, input: capture}`")
     try:
         import_path = import_path_of(values["type"], built_in)
         node_class = load_node_class(import_path, document.folder)
@@ -95,14 +91,18 @@ def _read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> E
         if not node_class.input_names and values.get(key) is not None:
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
     inputs = _read_inputs(document, name, node_class)
-    queue = document.validated(QueueSettings, (*keys, "queue"), values.get("queue") or {})
+    queue = read_queue(document, name)
     watch = document.validated(_Watch, keys, {"hang_seconds": values.get("hang_seconds")})
     spread = _read_spread(
         document, name, node_class, {key: values[key] for key in spread_keys if key in values}
     )
-    return Entry(
-        values["type"], import_path, node_class, settings, params, inputs, queue, watch.hang_seconds, *spread
-    )
+    basics = keys, values["type"], import_path, node_class, settings, params, inputs, queue
+    return Entry(*basics, watch.hang_seconds, *spread)
+
+
+def read_queue(document: Document, name: str) -> QueueSettings:
+    values = document.content["nodes"][name].get("queue") or {}
+    return document.validated(QueueSettings, ("nodes", name, "queue"), values)
 
 
 def _read_spread(
@@ -148,10 +148,4 @@ def _read_inputs(document: Document, name: str, node_class: type[Node]) -> dict[
     if set(references) != set(named) or not named or isinstance(given, list):
         several = f"a node for {'any' if may_leave_out else 'each'} of: {', '.join(input_names)}"
         raise document.error(keys, f"should name {'one node' if input_names == (MAIN,) else several}")
-    inputs = {}
-    for input_name in named:
-        producer, _, port = str(references[input_name]).partition(".")
-        if producer not in nodes:
-            raise document.error(keys, f"there is no node `{producer}`; {suggestion(producer, others)}")
-        inputs[input_name] = (producer, port or MAIN)
-    return inputs
+    return {input_name: split_reference(references[input_name]) for input_name in named}

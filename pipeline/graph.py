@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, IPvAnyAddress
 
+from subframes.pipeline.hosts import Hosts
 from subframes.pipeline.node import Context, Params
+from subframes.pipeline.offer import Offer
 from subframes.pipeline.streams import MAIN, Spec
 
 Policy = Literal["block", "drop_oldest"]
@@ -92,6 +95,25 @@ class Graph:
     links: list[Link]
     config: Path
     metrics: MetricsSettings | None = None
+    hosts: Hosts | None = None
+    offers: Mapping[str, Offer] = field(default_factory=dict)
+    """By receiver, the streams that other hosts have offered."""
+    unplanned: dict[str, tuple[Path, ...]] = field(default_factory=dict)
+    """The nodes behind a stream that has not been offered yet, with the folders that they will write to."""
+    replan: Callable[[Graph, Mapping[str, Offer]], Graph] = lambda graph, offers: graph
+
+    def with_offers(self, offers: Mapping[str, Offer]) -> Graph:
+        return self.replan(self, offers)
+
+    @property
+    def host(self) -> str | None:
+        """The one whose part this is."""
+        return self.hosts.own if self.hosts else None
+
+    @property
+    def written_folders(self) -> set[Path]:
+        each = [*(plan.written_folders for plan in self.nodes.values()), *self.unplanned.values()]
+        return {folder for folders in each for folder in folders}
 
     @property
     def folder(self) -> Path:

@@ -36,6 +36,8 @@ class Keeper:
         self.failure: InputError | RunError | None = None
         self.failures_in_a_row = 0
         self.restart_at = 0.0
+        self.offer = bytearray()
+        """What a receiver has passed on so far."""
         self._longest_work = self._silence = self._changed_at = 0.0
         self._cpu_ticks = 0
 
@@ -44,7 +46,7 @@ class Keeper:
         return self.state is State.ENDED or (self.state is State.LEAVING and not self.failure)
 
     def started(self, worker: WorkerProcess) -> None:
-        self.worker, self.failure = worker, None
+        self.worker, self.failure, self.offer = worker, None, bytearray()
         self._enter(State.STARTING)
 
     def ready(self) -> None:

@@ -40,7 +40,7 @@ class Launcher:
             plan.import_path,
             plan.settings,
             str(graph.folder),
-            replace(plan.context, shared={}, beside=[], run=self.run, resume=resume),
+            replace(plan.context, shared={}, beside=[], run=plan.context.run or self.run, resume=resume),
             seat,
             channel,
             {

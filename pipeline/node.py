@@ -28,6 +28,7 @@ class Resume(NamedTuple):
     sequence: int
     """The first that it did not capture, or deal with."""
     monotonic_ns: int
+    part: int = 0
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Context:
     replicas: int = 1
     """With several, each sees only some of the messages. `describe` refuses them if that will not do."""
     run: str = ""
-    """Names this run of the graph. Sequence numbers start again with each."""
+    """Names the run that captured the stream, or for an observer its own. Each counts from 0 again."""
     resume: Resume | None = None
     """Set after a restart or a reload."""
 

@@ -27,7 +27,9 @@ class Outputs:
     header: Header
 
     def __init__(self, channel: Channel, specs: Mapping[str, Spec], slots: Mapping[str, Slots]) -> None:
-        self._channel, self._specs, self._slots = channel, specs, slots
+        self._specs, self._slots = specs, slots
+        self.channel = channel
+        """For the engine's own nodes."""
         self.is_dropped = False
         self._problem: str | None = None
         self._figures: dict[str, float | str] = {}
@@ -35,11 +37,11 @@ class Outputs:
     @property
     def is_hurried(self) -> bool:
         """In `finish`: whether the graph is being stopped or reloaded, rather than having run to its end."""
-        return self._channel.is_hurried
+        return self.channel.is_hurried
 
     def has_room(self, port: str = MAIN) -> bool:
         """Whether sending now would not wait."""
-        return self._channel.has_credit(port)
+        return self.channel.has_credit(port)
 
     def drop(self) -> None:
         """Counts the message being processed as dropped here. Consumers get a gap in its place."""
@@ -47,13 +49,13 @@ class Outputs:
 
     def skip(self, gap: Gap) -> None:
         """For a node with `own_pace`: sends a gap."""
-        self._channel.send(protocol.SKIPPED, gap)
+        self.channel.send(protocol.SKIPPED, gap)
 
     def report(self, problem: str | None) -> None:
         """Shows a lasting problem in the log and in systemd's status, until None is reported."""
         if problem != self._problem:
             self._problem = problem
-            self._channel.send(protocol.HEALTH, problem)
+            self.channel.send(protocol.HEALTH, problem)
 
     def show(self, **figures: float | str | None) -> None:
         """Puts named numbers or words into the graph's status, where they stay until None is shown."""
@@ -63,7 +65,7 @@ class Outputs:
             raise RunError(f"showed {len(shown)} figures; the limit is {MAX_FIGURES}")
         if shown != self._figures:
             self._figures = shown
-            self._channel.send(protocol.FIGURES, shown)
+            self.channel.send(protocol.FIGURES, shown)
 
     def note(self, **notes: Any) -> None:
         """Adds JSON values to the header of all that is sent for this message from now on."""
@@ -76,7 +78,7 @@ class Outputs:
         if data.shape != array.shape or not fits:
             raise RunError(f"sent {data.shape} {data.dtype}, but `describe` promised {self._specs[port]}")
         array[...] = data  # NumPy skips this if they are the same memory.
-        self._publish(port, self._channel.take_credit(port), part)
+        self._publish(port, self.channel.take_credit(port), part)
 
     @contextmanager
     def write(self, port: str = MAIN, part: int | None = None) -> Iterator[np.ndarray]:
@@ -85,23 +87,23 @@ class Outputs:
         try:
             yield self._slots[port][slot]
         except BaseException:
-            self._channel.put_back_credit(port, slot)
+            self.channel.put_back_credit(port, slot)
             raise
         self._publish(port, slot, part)
 
     def next_array(self, port: str = MAIN) -> np.ndarray:
         """The shared memory that is sent next. A source that fills and yields it saves the copy."""
-        self._channel.put_back_credit(port, slot := self._take_slot(port))
+        self.channel.put_back_credit(port, slot := self._take_slot(port))
         return self._slots[port][slot]
 
     def _publish(self, port: str, slot: int, part: int | None) -> None:
         header = self.header if part is None else self.header._replace(part=part)
-        self._channel.send(protocol.PUBLISH, port, slot, header)
+        self.channel.send(protocol.PUBLISH, port, slot, header)
 
     def _take_slot(self, port: str) -> int:
         if port not in self._slots:
             raise RunError(f"`describe` declared no output `{port}`; {suggestion(port, self._slots)}")
-        return self._channel.take_credit(port)
+        return self.channel.take_credit(port)
 
 
 def _figure(name: str, value: object) -> float | str | None:

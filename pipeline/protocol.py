@@ -17,6 +17,8 @@ MESSAGE = "message"  # input, slot, header
 GAP = "gap"  # input, gap
 POKE = "poke"
 END = "end"  # is_hurried: the inputs have ended; or, to a source, stop capturing.
+STOPPING = "stopping"  # The sources have been told to end.
+REFUSED = "refused"  # digest, reason: to a receiver, whose offer cannot be planned.
 ABORT = "abort"  # The run has failed: close without finishing.
 
 # To the supervisor.
@@ -28,6 +30,8 @@ ALIVE = "alive"  # From a source that is idle.
 HEALTH = "health"  # a problem in words, or null.
 FIGURES = "figures"  # values by name, in place of those before.
 ASK = "ask"  # input: an observer wants the newest result.
+OFFER_PIECE = "offer piece"  # base64: from a receiver, of what another host offers.
+OFFERED = "offered"  # Those pieces are whole. If there were none, the stream has gone.
 FINISHED = "finished"
 FAILED = "failed"  # whether the input is at fault, message
 

@@ -28,6 +28,7 @@ def snapshot(crew: Crew, tally: Tally, run: str, state: str, seconds: float) -> 
         "run": run,
         "pid": os.getpid(),
         "config": str(graph.config),
+        "host": graph.host,
         "state": state,
         "healthy": state != "starting" and not tally.problems,
         "seconds": seconds,

@@ -114,6 +114,8 @@ class Supervisor:
             self._wants_reload = False
             self._notifier.send(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
             reloader.begin()
+        elif crew.new_offers and not self._stop_requests:
+            reloader.take_offer(*crew.new_offers.popitem())
 
     def _notify(self, crew: Crew, reloader: Reloader) -> None:
         if not self._notifier.is_due():

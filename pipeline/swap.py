@@ -15,8 +15,8 @@ from subframes.pipeline.streams import Spec
 class Swap:
     """The nodes that differ retire one by one, and then their successors start together."""
 
-    def __init__(self, old: Graph, new: Graph, is_undoing: bool = False) -> None:
-        self.old, self.new, self.is_undoing = old, new, is_undoing
+    def __init__(self, old: Graph, new: Graph, undone_for: str | None = None) -> None:
+        self.old, self.new, self.undone_for = old, new, undone_for
         same = {
             name
             for name in old.nodes
@@ -43,7 +43,7 @@ def _essence(graph: Graph, name: str) -> list[Any]:
     plan, context = graph.nodes[name], graph.nodes[name].context
     # A queue belongs to the router, so changing one replaces no node.
     links = {link.input: (link.producer, link.port) for link in graph.links if link.consumer == name}
-    facts = [context.inputs, context.outputs, context.memo, context.behind_live_source]
+    facts = [context.inputs, context.outputs, context.memo, context.run, context.behind_live_source]
     return [plan.import_path, plan.settings, plan.replicas, plan.gpus, links, *facts]
 
 

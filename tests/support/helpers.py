@@ -117,13 +117,13 @@ class Running:
 
 
 @contextmanager
-def running(*arguments, cwd, environment=None, packages=None):
+def running(*arguments, cwd, environment=None, packages=None, prefix=()):
     """The command in a process group of its own, as a shell would start it."""
     log_path = cwd / f"log-{time.monotonic_ns()}.txt"
     searched = {"PYTHONPATH": os.pathsep.join([*_SEARCHED, str(packages)])} if packages else {}
     with log_path.open("w") as log:
         process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
+            [*prefix, *COMMAND, *map(str, arguments)],
             cwd=cwd,
             env=ENVIRONMENT | searched | (environment or {}),
             stderr=log,
