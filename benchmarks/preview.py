@@ -115,14 +115,17 @@ def rate(folder: Path, rounds: int = 7) -> bool:
         absent = measure()
         reload(nodes | {"preview": PREVIEW})
         unwatched = measure()
-        with watching(daemon):
-            rates.append((absent, unwatched / absent, measure() / absent))
+        with watching(daemon) as pictures:
+            rates.append(
+                (absent, unwatched / absent, measure() / absent, pictures["live/measurements"] / 1.5)
+            )
         reload(nodes)
     daemon.finish(interrupt=True)
-    absent, unwatched, watched = map(median, zip(*rates, strict=True))
+    absent, unwatched, watched, shown = map(median, zip(*rates, strict=True))
     print(
         f"256x256x8 from a file: {absent:.1f} measurements/s without it, {unwatched:.1%} of that unwatched "
-        f"and {watched:.1%} watched (target {LEAST_RATE:.0%}); medians of {rounds} rounds"
+        f"and {watched:.1%} watched (target {LEAST_RATE:.0%}), when it shows {shown:.1f} a second; "
+        f"medians of {rounds} rounds"
     )
     return min(unwatched, watched) >= LEAST_RATE
 

@@ -55,4 +55,6 @@ class MaskWatch:
                 return MaskHealth("wrong", fault)
             if match[:2] == (UNTURNED, (0, 0)) and fit.is_significant(match, texture.values):
                 return MaskHealth("fits", match=match.correlation)
-        return MaskHealth("unknown", "the picture is too dark, too noisy or saturated to tell")
+        return MaskHealth(
+            "unknown", "its pattern does not show, but the picture is too dark or plain to tell"
+        )

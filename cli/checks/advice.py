@@ -12,13 +12,15 @@ import numpy as np
 
 from subframes.cli.amounts import figure
 from subframes.cli.checks.settings import params_of
-from subframes.cli.checks.trial import Fared
+from subframes.cli.checks.trial import Fared, seconds_each
+from subframes.cores import available_cores
 from subframes.errors import InputError
 from subframes.imaging.camera import Camera
 from subframes.imaging.reconstruction import Reconstructor
 from subframes.imaging.solvers.net import gpu
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.nodes import streams
+from subframes.pipeline.entries import MAX_REPLICAS
 from subframes.pipeline.graph import Graph
 from subframes.pipeline.streams import MAIN
 
@@ -26,7 +28,7 @@ from subframes.pipeline.streams import MAIN
 _SAFE_SHARE = 0.7
 _LEAST_SIDE = 32
 _OTHER_SOLVERS: tuple[dict[str, Any], ...] = (
-    {"method": "net"},
+    {"method": "net", "model": "fast"},
     {"method": "bayes", "steps": 16},
     {"method": "bayes", "steps": 8},
 )
@@ -41,14 +43,24 @@ def cures_for(
     if plan.type == "reconstruct":
         if reached * _MOST_GAIN > needed:
             cures += _faster_solvers(graph, slowest, nodes, reached, needed)
-        if not gpu.first_gpu_name():
-            cures.append("run the network on a machine with an NVIDIA GPU")
+        if gpu.first_gpu_name() and not plan.gpus:
+            cures.append(f"if there is a second GPU, use both: {_set(slowest, gpus=[0, 1])}")
+        cures.append("reconstruct on another machine, with a GPU: see docs/hosts.md")
     elif plan.type == "record.video" and plan.settings.get("codec") == "ffv1":
         cures.append(f"encode H.264, which is faster: {_set(slowest, codec='h264')}")
     elif plan.type == "record.raw" and plan.settings.get("compression", "none") != "none":
         cures.append(f"record without compression: {_set(slowest, compression='none')}")
     elif plan.type in ("record.raw", "record.array"):
         cures.append(f"give `{slowest}` a faster disk")
+    elif (
+        plan.context.inputs
+        and plan.context.outputs
+        and not plan.own_pace
+        and len(plan.seats) < available_cores()
+    ):
+        wanted = math.ceil(len(plan.seats) * needed / (_SAFE_SHARE * max(reached, 1e-3)))
+        setting = _set(slowest, replicas=min(wanted, available_cores(), MAX_REPLICAS))
+        cures.append(f"if it keeps nothing from one message to the next, run several: {setting}")
     if rate := float(f"{_SAFE_SHARE * reached:.2g}"):
         cures.append(f"run the camera at {rate:g} fps: {_set('camera', fps=f'{rate:g}')}")
     spec = graph.nodes[source].context.outputs[MAIN]
@@ -64,7 +76,7 @@ def _faster_solvers(
 ) -> Iterator[str]:
     """Each is timed here, beside the present one."""
     camera, present = streams.camera_of(graph.nodes[name].context.outputs[MAIN]), params_of(graph, name)
-    description, seconds = _timed(camera, present)
+    (description, seconds), each = _timed(camera, present), seconds_each(graph, nodes)
     for changes in _OTHER_SOLVERS:
         try:
             other, other_seconds = _timed(camera, present.model_copy(update=changes))
@@ -72,8 +84,8 @@ def _faster_solvers(
             continue
         if not description.startswith(other) and (gain := seconds / other_seconds) > _LEAST_GAIN:
             # The other nodes take what they took before, and the next slowest sets a limit of its own.
-            each = 1 / reached - min(nodes[name].work_seconds or seconds, 1 / reached) * (1 - 1 / gain)
-            rate = 1 / max([each, *(node.work_seconds or 0 for key, node in nodes.items() if key != name)])
+            saved = min(each[name] or seconds, 1 / reached) * (1 - 1 / gain)
+            rate = 1 / max([1 / reached - saved, *(each[key] for key in each if key != name)])
             outlook = f"for an estimated {figure(rate)}/s: {_set(name, **changes)}"
             yield f"solve {gain:.1f} times as fast, at another quality, {outlook}"
             if rate * _SAFE_SHARE > needed:

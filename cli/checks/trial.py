@@ -74,6 +74,11 @@ def watch_run(run: str, seconds: float) -> dict[str, Fared]:
     return {name: Fared(*(node[key] for key in Fared._fields)) for name, node in nodes.items()}
 
 
+def seconds_each(graph: Graph, nodes: dict[str, Fared]) -> dict[str, float]:
+    """The least time from one of a node's results to the next."""
+    return {name: (x.work_seconds or 0) / len(graph.nodes[name].seats) for name, x in nodes.items()}
+
+
 def follows_source(graph: Graph, name: str) -> bool:
     """Whether it is meant to get every measurement, unlike an observer or a node behind a trigger."""
     links = [link for link in graph.links if link.consumer == name]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from subframes.cli.amounts import duration, figure
 from subframes.cli.checks.advice import cures_for
 from subframes.cli.checks.finding import Finding
-from subframes.cli.checks.trial import Fared, follows_source
+from subframes.cli.checks.trial import Fared, follows_source, seconds_each
 from subframes.pipeline.graph import Graph
 from subframes.pipeline.streams import MAIN
 
@@ -31,10 +31,9 @@ def judge(graph: Graph, fared: dict[str, Fared]) -> Iterator[Finding]:
             yield Finding(
                 "speed", "note", f"behind a trigger, and so free to take their time: {', '.join(later)}"
             )
-    left = [
-        node.figures["disk_seconds_left"] for node in fared.values() if "disk_seconds_left" in node.figures
-    ]
-    if left and any(plan.live for plan in graph.nodes.values()):
+    # Each recorder sees the whole disk fill, even where another's retention will put an end to that.
+    left = [x.figures.get("disk_seconds_left", 0) for x in fared.values() if "disk_free_bytes" in x.figures]
+    if left and all(left) and any(plan.live for plan in graph.nodes.values()):
         cures = ["set `min_free`, `max_size` or `max_age` on the recorders, to delete their oldest segments"]
         is_soon = min(left) < _LITTLE_DISK_SECONDS
         yield Finding(
@@ -89,7 +88,7 @@ def _judge_file(graph: Graph, source: str, nodes: dict[str, Fared]) -> Iterator[
 
 def _busiest(graph: Graph, nodes: dict[str, Fared]) -> tuple[str, float]:
     """The node that needs the longest for a measurement, and the share of its time that it works."""
-    each = {name: node.work_seconds or 0 for name, node in nodes.items()}
+    each = seconds_each(graph, nodes)
     name = max(each, key=each.__getitem__)
     return name, min(1, each[name] * nodes[name].rate)
 

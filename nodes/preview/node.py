@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subframes.errors import SettingError
@@ -50,6 +53,7 @@ class Preview(Observer):
         self._server = Server(listener, token, self.context.run, self._feeds.values())
         self.outputs.show(url=url_of(listener))
         log.info("preview", url=url_of(listener))
+        _give_way()
 
     def process(self, message: Message, outputs: Outputs) -> None:
         self._feeds[message.input].offer(message)
@@ -57,6 +61,13 @@ class Preview(Observer):
     def close(self) -> None:
         if self._server:
             self._server.stop()
+
+
+def _give_way() -> None:
+    """Linux may share the cores by session first, and then a worker's niceness alone does nothing."""
+    with suppress(OSError):
+        if os.getsid(0) == os.getpid():
+            Path("/proc/self/autogroup").write_text(str(os.nice(0)))
 
 
 def _is_video(kind: str, shape: tuple[int, ...]) -> bool:
