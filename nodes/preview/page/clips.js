@@ -49,6 +49,7 @@ function choose({ node, name }, chosen) {
   stop();
   for (const button of buttons.values()) button.setAttribute("aria-current", button === chosen);
   player.querySelector(".controls").hidden = false;
+  setCaption(player, [`Opening ${name}.`]);
   player.focus({ preventScroll: true });
   load({ node, name, index: 0 }).then(() => player.scrollIntoView({ block: "nearest" }));
 }

@@ -7,7 +7,7 @@ const board = document.querySelector("#graph .nodes");
 const lines = board.querySelector("svg");
 let droppedBefore = new Map();
 
-const isObserved = (link) => link.policy === "on_request";
+export const isObserved = (link) => link.policy === "on_request";
 
 export function drawGraph({ nodes, links }) {
   const cards = new Map();

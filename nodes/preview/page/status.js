@@ -2,17 +2,21 @@
 
 import { bytes, duration } from "./amounts.js";
 import { element, setBadge, terms } from "./elements.js";
-import { drawGraph } from "./graph.js";
+import { drawGraph, isObserved } from "./graph.js";
 import { get, repeat } from "./server.js";
 
 const LITTLE_DISK_SECONDS = 3600;
 const badge = document.querySelector("#state");
+let shownStreams;
 
 export function watchStatus() {
   repeat(1, async () => show(await get("status")), showOffline);
 }
 
 function show(status) {
+  // No picture or verdict may be left over from another run, or from an input that has gone.
+  const streams = JSON.stringify([status.run, status.links.filter(isObserved)]);
+  if (streams !== (shownStreams ??= streams)) location.reload();
   const nodes = Object.entries(status.nodes);
   const problems = nodes.filter(([, node]) => node.problem);
   const name = status.config.split("/").at(-1);
