@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from subframes.nodes.preview.server import Server
 
 
+# At the lowest priority, 19, the page all but stands still on a machine whose cores are full.
+_SESSION_NICENESS = 15
+
+
 class Preview(Observer):
     Params = PreviewSettings
     params: PreviewSettings
@@ -67,7 +71,7 @@ def _give_way() -> None:
     """Linux may share the cores by session first, and then a worker's niceness alone does nothing."""
     with suppress(OSError):
         if os.getsid(0) == os.getpid():
-            Path("/proc/self/autogroup").write_text(str(os.nice(0)))
+            Path("/proc/self/autogroup").write_text(str(_SESSION_NICENESS))
 
 
 def _is_video(kind: str, shape: tuple[int, ...]) -> bool:
