@@ -5,6 +5,7 @@ milliseconds for one measurement at each size.
 """
 
 import argparse
+import inspect
 import os
 import re
 import subprocess
@@ -235,7 +236,10 @@ def time_formats(load: Workload, folder: Path) -> Timings:
 
 
 def time_interfaces(load: Workload, folder: Path) -> Timings:
-    """With `auto`, after the start. Colour goes to H.264, grey to `.npy`; the API writes nothing."""
+    """With `auto`. Colour goes to H.264, and grey to `.npy`; the API writes nothing.
+
+    Starting is left out, except that `subframes reconstruct` loads its kernels on the first measurement.
+    """
     count = load.count(2**25)
     load.save(folder, count)
     solve, measurements = Reconstructor(load.camera), load.measurements(count)
@@ -250,7 +254,7 @@ def time_interfaces(load: Workload, folder: Path) -> Timings:
 
 
 def show_timings(name: str, part: Callable[[Workload, Path], Timings], shapes: list[tuple]) -> None:
-    table, columns = Table("", title=f"{name}: ms for one measurement", caption=part.__doc__), []
+    table, columns = Table("", title=f"{name}: ms for one measurement", caption=inspect.getdoc(part)), []
     for shape in shapes:
         with tempfile.TemporaryDirectory() as folder:
             columns.append(dict(part(load := Workload(*shape), Path(folder))))

@@ -56,7 +56,11 @@ def convert(measurements: Iterable[Measurement], lanes: Lanes, target: Target) -
     try:
         for path, video in target.files.items():
             description = description_of(camera, video)
-            files[path] = FrameFile(claim_partial(path), camera.frame_shape, description, video=video)
+            # FFV1 is slow, and unlike H.264 comes out the same on any number of threads.
+            threads = lanes.threads if video and video.codec == "ffv1" else 1
+            files[path] = FrameFile(
+                claim_partial(path), camera.frame_shape, description, video=video, threads=threads
+            )
         solved = _solved_ahead(measurements, lanes, len(files) > 1)
         for count, (measurement, results, method) in enumerate(solved, 1):
             frames = frames_for_files(reconstructor, results, target.display)

@@ -13,6 +13,7 @@ from subframes.imaging.transfer import Transfer, linear_to_srgb
 CURVE_STEPS = 4095  # Enough that the steepest part of the sRGB curve skips no 8-bit level.
 
 _SAMPLES = 8192
+_VALUES_IN_CACHE = 2**16
 _HEADROOM = 1.1
 _CLIPPING, _DIM = 1.05, 0.4  # Of the scale. While the highlights stay between these, it does not move.
 _RISE, _FALL = 1.06, 0.996  # The most it moves in one measurement, unless the frames would be burnt out.
@@ -94,9 +95,15 @@ class Display:
             self._follow_highlights(float(np.quantile(sample, 0.998)))
 
     def encode(self, frames: np.ndarray) -> np.ndarray:
-        places = np.multiply(frames, self.gains if frames.ndim == 4 else self.gains[1], dtype=np.float32)
-        places += 0.5
-        return self.curve.take(np.clip(places, 0, CURVE_STEPS, out=places).astype(np.uint16))
+        encoded, gains = np.empty(frames.shape, np.uint8), self.gains if frames.ndim == 4 else self.gains[1]
+        rows, targets = frames.reshape(-1, *frames.shape[2:]), encoded.reshape(-1, *frames.shape[2:])
+        step = 1 + _VALUES_IN_CACHE // rows[0].size
+        for start in range(0, len(rows), step):
+            places = np.multiply(rows[start : start + step], gains, dtype=np.float32)
+            places += 0.5
+            indices = np.clip(places, 0, CURVE_STEPS, out=places).astype(np.intp)
+            self.curve.take(indices, out=targets[start : start + step], mode="clip")
+        return encoded
 
     def _follow_highlights(self, highlights: float) -> None:
         wanted = _HEADROOM * highlights

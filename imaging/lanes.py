@@ -30,7 +30,8 @@ def lane_count(camera: Camera, threads: int | None) -> int:
 
 class Lanes:
     def __init__(self, camera: Camera, settings: SolverSettings, count: int) -> None:
-        keywords = settings.model_dump() | {"threads": (settings.threads or available_cores()) // count}
+        self.threads = settings.threads or available_cores()
+        keywords = settings.model_dump() | {"threads": self.threads // count}
         self.reconstructors = [Reconstructor(camera, **keywords) for _ in range(count)]
         self._pool = ThreadPoolExecutor(count, "lane")
         self._idle = deque(self.reconstructors)

@@ -14,7 +14,6 @@ from subframes.imaging.files.video_settings import KEY_FRAME_INTERVAL, VideoSett
 
 ENCODER_NAMES = {"h264": "libx264", "ffv1": "ffv1"}
 _BT_709 = 1
-_LIMITED_RANGE = np.rint(np.linspace(16, 235, 256)).astype(np.uint8)
 
 
 def frame_rate(settings: VideoSettings) -> Fraction:
@@ -54,7 +53,6 @@ class VideoEncoder:
         configure(context, frame_shape, settings)
         context.thread_count = threads
         self._context, self._is_h264, self._count = context, settings.codec == "h264", 0
-        # One buffer serves every frame, as x264 copies what it is given.
         self._planes = np.full((context.height * 3 // 2, context.width), 128, np.uint8)
 
     def encode(self, frames: np.ndarray) -> list[Packet]:
@@ -82,6 +80,6 @@ class VideoEncoder:
             from subframes.imaging.yuv import rgb_to_yuv420  # Monochrome needs no numba.
 
             rgb_to_yuv420(pixels, self._planes)
-        else:
-            _LIMITED_RANGE.take(pixels, out=self._planes[: len(pixels)], mode="clip")
-        return av.VideoFrame.from_numpy_buffer(self._planes, "yuv420p")
+        else:  # From 16 to 235, in 256ths.
+            self._planes[: len(pixels)] = (np.multiply(pixels, 220, dtype=np.uint16) + (16 * 256 + 108)) >> 8
+        return av.VideoFrame.from_ndarray(self._planes, "yuv420p")

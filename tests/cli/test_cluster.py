@@ -12,6 +12,7 @@ from distributed import Client
 from helpers import ENVIRONMENT, json_lines, running, scene_frames, subframes, wait_for
 
 from subframes import Camera, make_mask, simulate
+from subframes.imaging.files.video_in import read_video
 from subframes.imaging.masks import mask_digest
 from subframes.imaging.models import artifact_path
 from subframes.imaging.recordings.folder import RecordingFolder, device_of
@@ -182,12 +183,14 @@ def test_a_model_travels_to_the_workers_and_their_errors_come_back(cluster, fold
     shutil.copy(artifact_path("fast", "int8"), folder / "mine.onnx")
     (folder / "broken.onnx").write_text("no model")
     np.save(folder / "y.npy", simulate(scene_frames(16), Camera(np.load(folder / "mask.npy"))))
-    command = ("reconstruct", "y.npy", "--mask", "mask.npy", "--method", "net", "-o", "x.mkv")
-    command += ("--codec", "ffv1", "--scheduler", cluster.address, "--model")
+    local = ("reconstruct", "y.npy", "--mask", "mask.npy", "--method", "net", "--codec", "ffv1")
+    command = (*local, "-o", "x.mkv", "--scheduler", cluster.address, "--model")
     before = set(folder.iterdir())
     assert "error: broken.onnx: is not" in subframes(*command, "broken.onnx", cwd=folder, status=2).stderr
     assert set(folder.iterdir()) == before
     assert "(net, mine.onnx" in subframes(*command, "mine.onnx", cwd=folder).stdout
+    subframes(*local, "-o", "local.mkv", "--model", "mine.onnx", cwd=folder)
+    assert np.array_equal(*(list(read_video(folder / x, colour=False)) for x in ("x.mkv", "local.mkv")))
 
 
 def test_an_address_that_is_none(archive, tmp_path):
