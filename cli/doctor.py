@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from subframes.cli.options import SetOption
+from subframes.cli.run import HostOption
 from subframes.errors import InputError, no_such_file
 
 
@@ -17,6 +18,7 @@ def doctor(
         Path | None, Argument(help="A graph to try on this machine.", show_default=False)
     ] = None,
     overrides: SetOption = None,
+    host: HostOption = None,
     seconds: Annotated[float, Option(min=0.5, max=3600, help="How long to try the graph.")] = 5,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
@@ -32,8 +34,8 @@ def doctor(
     from subframes.cli.checks.finding import Finding, print_finding
     from subframes.cli.checks.packages import check_packages
 
-    if overrides and not config:
-        raise InputError("--set needs a config")
+    if (overrides or host) and not config:
+        raise InputError("--set and --host need a config")
     if math.isnan(seconds):
         raise InputError("--seconds: should be a number")
     if config and not config.is_file():
@@ -44,7 +46,7 @@ def doctor(
         # Only now, so that a clash which breaks this import has been named.
         from subframes.cli.checks.examination import examine
 
-        yield from examine(config, overrides or [], seconds)
+        yield from examine(config, overrides or [], host, seconds)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the temporary folders go.
     findings = []

@@ -26,7 +26,7 @@ def _parts_of(status: Status) -> Iterator[RenderableType]:
     nodes = status["nodes"]
     is_ailing = any(node["problem"] for node in nodes.values())
     state = plain("UNHEALTHY", "bold red") if is_ailing else plain(status["state"], "green")
-    yield plain(status["config"], "bold")
+    yield plain(status["config"] + (f" on {status['host']}" if status["host"] else ""), "bold")
     facts = f", up for {duration(status['seconds'])}, run {status['run']}, pid {status['pid']}"
     yield Text.assemble(state, plain(facts))
     table = Table(box=None, pad_edge=False, header_style="dim")

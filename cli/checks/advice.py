@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from subframes.cli.amounts import figure
+from subframes.cli.checks.fared import Fared
 from subframes.cli.checks.settings import params_of
-from subframes.cli.checks.trial import Fared, seconds_each
+from subframes.cli.status import find_graphs
 from subframes.cores import available_cores
 from subframes.errors import InputError
 from subframes.imaging.camera import Camera
@@ -38,37 +39,45 @@ _MOST_GAIN, _LEAST_GAIN, _TIMING_SECONDS = 20, 1.2, 0.3
 def cures_for(
     graph: Graph, nodes: dict[str, Fared], slowest: str, reached: float, needed: float
 ) -> list[str]:
-    plan, source = graph.nodes[slowest], next(iter(nodes))
-    cures: list[str] = []
-    if plan.type == "reconstruct":
-        if reached * _MOST_GAIN > needed:
-            cures += _faster_solvers(graph, slowest, nodes, reached, needed)
-        if gpu.first_gpu_name() and not plan.gpus:
-            cures.append(f"if there is a second GPU, use both: {_set(slowest, gpus=[0, 1])}")
-        cures.append("reconstruct on another machine, with a GPU: see docs/hosts.md")
-    elif plan.type == "record.video" and plan.settings.get("codec") == "ffv1":
-        cures.append(f"encode H.264, which is faster: {_set(slowest, codec='h264')}")
-    elif plan.type == "record.raw" and plan.settings.get("compression", "none") != "none":
-        cures.append(f"record without compression: {_set(slowest, compression='none')}")
-    elif plan.type in ("record.raw", "record.array"):
-        cures.append(f"give `{slowest}` a faster disk")
-    elif (
-        plan.context.inputs
-        and plan.context.outputs
-        and not plan.own_pace
-        and len(plan.seats) < available_cores()
-    ):
-        wanted = math.ceil(len(plan.seats) * needed / (_SAFE_SHARE * max(reached, 1e-3)))
-        setting = _set(slowest, replicas=min(wanted, available_cores(), MAX_REPLICAS))
-        cures.append(f"if it keeps nothing from one message to the next, run several: {setting}")
+    """`nodes` starts with their source."""
+    cures = list(_cures_at(graph, nodes, slowest, reached, needed))
     if rate := float(f"{_SAFE_SHARE * reached:.2g}"):
         cures.append(f"run the camera at {rate:g} fps: {_set('camera', fps=f'{rate:g}')}")
-    spec = graph.nodes[source].context.outputs[MAIN]
-    if "camera" in spec.meta and (crop := _crop(streams.camera_of(spec), _SAFE_SHARE * reached / needed)):
+    source = graph.nodes.get(next(iter(nodes)))
+    spec = source.context.outputs.get(MAIN) if source else None
+    camera = streams.camera_of(spec) if spec and "camera" in spec.meta else None
+    if camera and (crop := _crop(camera, _SAFE_SHARE * reached / needed)):
         cures.append(f"use only the middle {crop[2]}x{crop[3]} pixels: {_set('camera', crop=crop)}")
-    if plan.type != "record.raw":
-        cures += _later_work(graph, nodes)
-    return cures
+    return cures if nodes[slowest].type == "record.raw" else [*cures, *_later_work(nodes)]
+
+
+def _cures_at(
+    graph: Graph, nodes: dict[str, Fared], name: str, reached: float, needed: float
+) -> Iterator[str]:
+    node, plan = nodes[name], graph.nodes.get(name)  # There is no plan behind a stream from another host.
+    settings = plan.settings if plan else {}
+    if node.type == "reconstruct":
+        if not plan or find_graphs(str(graph.config))[0]:  # Timing solvers would take its cores.
+            yield "try a faster `method`, or fewer `steps`: see docs/methods.md"
+        elif reached * _MOST_GAIN > needed:
+            yield from _faster_solvers(graph, name, nodes, reached, needed)
+        if not gpu.first_gpu_name():
+            yield "reconstruct on another machine, with a GPU: see docs/hosts.md"
+        elif node.replicas == 1:
+            yield f"if there is a second GPU, use both: {_set(name, gpus=[0, 1])}"
+    elif settings.get("codec") == "ffv1":
+        yield f"encode H.264, which is faster: {_set(name, codec='h264')}"
+    elif settings.get("compression") == "zstd":
+        yield f"record without compression: {_set(name, compression='none')}"
+    elif node.type in ("record.raw", "record.array"):
+        yield f"give `{name}` a faster disk"
+    elif node.type == "send":
+        yield "use a faster network, or run `subframes doctor` on the other host to see what holds it up"
+    elif plan and node.producers and plan.context.outputs and not plan.own_pace:
+        wanted = math.ceil(node.replicas * needed / (_SAFE_SHARE * max(reached, 1e-3)))
+        if (replicas := min(wanted, available_cores(), MAX_REPLICAS)) > node.replicas:
+            setting = _set(name, replicas=replicas)
+            yield f"if it keeps nothing from one message to the next, run several: {setting}"
 
 
 def _faster_solvers(
@@ -76,7 +85,7 @@ def _faster_solvers(
 ) -> Iterator[str]:
     """Each is timed here, beside the present one."""
     camera, present = streams.camera_of(graph.nodes[name].context.outputs[MAIN]), params_of(graph, name)
-    (description, seconds), each = _timed(camera, present), seconds_each(graph, nodes)
+    description, seconds = _timed(camera, present)
     for changes in _OTHER_SOLVERS:
         try:
             other, other_seconds = _timed(camera, present.model_copy(update=changes))
@@ -84,8 +93,10 @@ def _faster_solvers(
             continue
         if not description.startswith(other) and (gain := seconds / other_seconds) > _LEAST_GAIN:
             # The other nodes take what they took before, and the next slowest sets a limit of its own.
-            saved = min(each[name] or seconds, 1 / reached) * (1 - 1 / gain)
-            rate = 1 / max([1 / reached - saved, *(each[key] for key in each if key != name)])
+            saved = min(nodes[name].seconds_each or seconds, 1 / reached) * (1 - 1 / gain)
+            rate = 1 / max(
+                [1 / reached - saved, *(x.seconds_each for key, x in nodes.items() if key != name)]
+            )
             outlook = f"for an estimated {figure(rate)}/s: {_set(name, **changes)}"
             yield f"solve {gain:.1f} times as fast, at another quality, {outlook}"
             if rate * _SAFE_SHARE > needed:
@@ -114,15 +125,19 @@ def _crop(camera: Camera, share: float) -> list[int] | None:
     return [top + (height - new_height) // 4 * 2, left + (width - new_width) // 4 * 2, new_height, new_width]
 
 
-def _later_work(graph: Graph, nodes: dict[str, Fared]) -> Iterator[str]:
-    types = {name: graph.nodes[name].type for name in nodes}
+def _later_work(nodes: dict[str, Fared]) -> Iterator[str]:
+    types = {name: node.type for name, node in nodes.items()}
     if "reconstruct" not in types.values():
         return
     yield "reconstruct only around motion, behind a `trigger`: see `subframes init --example recorder`"
     raws = [name for name in nodes if types[name] == "record.raw"]
-    if not raws:
+    if not raws and "receive" not in types.values():
         yield "add a `record.raw`, from which `subframes fill` can decode what was dropped"
-    elif "record.video" in types.values() and not any(nodes[x].dropped for x in (next(iter(nodes)), raws[0])):
+    elif (
+        raws
+        and "record.video" in types.values()
+        and not any(nodes[x].dropped for x in (next(iter(nodes)), raws[0]))
+    ):
         yield f"leave it: `{raws[0]}` dropped nothing, so `subframes fill` can close the video's gaps later"
 
 

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from subframes.cli.amounts import size
@@ -34,6 +35,8 @@ def check_disks(graph: Graph | None) -> Iterator[Finding]:
         for folder in map(nearest_existing, plan.written_folders):
             folders.setdefault(device := folder.stat().st_dev, folder)
             needs[device] += _bytes_a_second(plan)
+    for folder in map(nearest_existing, chain(*graph.unplanned.values())):
+        folders.setdefault(folder.stat().st_dev, folder)
     for device, folder in folders.items():
         yield _check_disk(folder, needs[device], is_used=True)
 

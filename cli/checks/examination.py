@@ -14,48 +14,63 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 
+from subframes.cli.amounts import size
 from subframes.cli.checks.camera import check_source, list_cameras
 from subframes.cli.checks.disk import check_disks
+from subframes.cli.checks.fared import Fared
 from subframes.cli.checks.finding import Finding
 from subframes.cli.checks.memory import check_memory
 from subframes.cli.checks.providers import check_providers
-from subframes.cli.checks.trial import Fared, run_trial, watch_run
+from subframes.cli.checks.trial import run_trial, watch_run
 from subframes.cli.checks.verdict import judge
 from subframes.cli.status import find_graphs
 from subframes.errors import InputError, RunError
 from subframes.nodes.catalogue import load_graph
 from subframes.pipeline.graph import Graph
+from subframes.pipeline.streams import MAIN
 
 _MOST_OTHER_CORES = 0.4
+_WATCH_HOSTS = "start the graph on every host, and run this again to have it watched"
 
 
-def examine(config: Path | None, overrides: Sequence[str], seconds: float) -> Iterator[Finding]:
+def examine(
+    config: Path | None, overrides: Sequence[str], host: str | None, seconds: float
+) -> Iterator[Finding]:
     yield from _quietly(check_providers(), "Trying the providers; TensorRT may build an engine for minutes")
     if config is None:
         yield from _quietly(chain(list_cameras(), check_memory(None), check_disks(None)), "Timing the disk")
         return
-    graph = load_graph(config, overrides)
-    if running := find_graphs(str(config))[0]:
+    graph = load_graph(config, overrides, host)
+    if runs := [status["run"] for status in find_graphs(str(config))[0] if status["host"] == graph.host]:
         if overrides:
             raise InputError(f"{config} is running; stop it to try other settings")
-        yield Finding(
-            "graph", "note", "it is running, so it is only watched, and its camera and disks left alone"
-        )
-        yield from _quietly(
-            _judged(graph, partial(watch_run, running[0]["run"], seconds)), "Watching the graph"
-        )
+        yield Finding("graph", "note", "it is running, so it is only watched")
+        yield from _quietly(_judged(graph, partial(watch_run, runs[0], seconds)), "Watching the graph")
         return
-    sources = (check_source(graph, name) for name, plan in graph.nodes.items() if plan.is_source)
-    findings = _quietly(
-        chain(*sources, check_memory(graph), check_disks(graph)), "Trying the camera and disks"
-    )
-    yield from findings
+    sources = [name for name, plan in graph.nodes.items() if plan.is_source and plan.type != "receive"]
+    checks = chain(*(check_source(graph, name) for name in sources), check_memory(graph), check_disks(graph))
+    yield from (findings := _quietly(checks, "Trying the camera and disks"))
+    yield from _untried_hosts(graph)
     if any(finding.level == "fail" and finding.topic != "mask" for finding in findings):
         yield Finding("speed", "note", "the graph is not tried until the above is put right")
-        return
-    if (busy := _busy_cores()) > _MOST_OTHER_CORES:
-        yield Finding("speed", "note", f"other programs keep {busy:.1f} cores busy, which slows the trial")
-    yield from _quietly(_judged(graph, partial(run_trial, graph, overrides, seconds)), "Trying the graph")
+    elif sources:
+        if (busy := _busy_cores()) > _MOST_OTHER_CORES:
+            yield Finding(
+                "speed", "note", f"other programs keep {busy:.1f} cores busy, which slows the trial"
+            )
+        yield from _quietly(_judged(graph, partial(run_trial, graph, overrides, seconds)), "Trying the graph")
+
+
+def _untried_hosts(graph: Graph) -> Iterator[Finding]:
+    if graph.hosts and not graph.host:
+        yield Finding("hosts", "note", "the whole graph is tried on this machine; `--host` picks one part")
+    for name, plan in graph.nodes.items():
+        if plan.type == "send":
+            spec = plan.context.inputs[MAIN]
+            need = f", and needs {size(spec.nbytes * spec.parts * spec.rate)}/s" if spec.rate else ""
+            yield Finding("hosts", "note", f"`{name}` is left out of the trial{need}", [_WATCH_HOSTS])
+        elif plan.type == "receive":
+            yield Finding("hosts", "note", f"the nodes behind `{name}` cannot be tried alone", [_WATCH_HOSTS])
 
 
 def _judged(graph: Graph, observe: Callable[[], dict[str, Fared]]) -> Iterator[Finding]:

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from subframes.cli.checks.fared import Fared, fed_by
 from subframes.cli.checks.settings import class_of, params_of
 from subframes.imaging.files.output import nearest_existing
 from subframes.nodes.catalogue import load_graph
@@ -24,77 +24,78 @@ from subframes.pipeline.tally import Tally
 _LEAST_RESULTS, _MOST_EXTENSION = 3, 6
 
 
-class Fared(NamedTuple):
-    """Of one node. The keys are those of the status, but the counts cover only the time observed."""
-
-    rate: float
-    work_seconds: float | None
-    processed: int
-    dropped: int
-    problem: str | None
-    figures: dict[str, Any]
-
-
 class _Enough(BaseException):
     """Ends the run at once, as nothing that is queued is wanted."""
 
 
 def run_trial(graph: Graph, overrides: Sequence[str], seconds: float) -> dict[str, Fared]:
-    """All that it records goes into temporary folders, on the same disks, and it takes no fixed port."""
-    steady = [name for name in graph.nodes if follows_source(graph, name)]
+    """It records into temporary folders on the same disks, takes no fixed port, and calls no other host."""
     began: float | None = None
 
     def observe(tally: Tally) -> None:
         nonlocal began
         began = began or time.monotonic()
-        counts = [tally.captured[name] + tally.processed[name] for name in steady]
-        lags = max(counts) > 0 and min(counts) < _LEAST_RESULTS
-        if time.monotonic() - began > seconds * (_MOST_EXTENSION if lags else 1):
-            raise _Enough({name: _fared(tally, name) for name in graph.nodes})
+        if (elapsed := time.monotonic() - began) > seconds:
+            nodes = _fared(trial, tally)
+            sources = [name for name, node in nodes.items() if node.processed and not node.producers]
+            counts = [node.processed for name in sources for node in fed_by(nodes, name).values()]
+            if min(counts, default=_LEAST_RESULTS) >= _LEAST_RESULTS or elapsed > seconds * _MOST_EXTENSION:
+                raise _Enough(nodes)
 
     with ExitStack() as stack:
-        trial = load_graph(graph.config, [*overrides, *_diversions(graph, stack)])
+        trial = _on_its_own(load_graph(graph.config, [*overrides, *_diversions(graph, stack)], graph.host))
         try:
-            tally = Supervisor(replace(trial, metrics=None)).run(observe)
+            tally = Supervisor(trial).run(observe)
         except _Enough as enough:
             return enough.args[0]
     # The stream has ended, and the recent rates have fallen since.
-    whole = {name: _fared(tally, name) for name in graph.nodes}
     return {
-        name: node._replace(rate=node.processed / max(tally.seconds, 1e-3)) for name, node in whole.items()
+        name: x._replace(rate=x.processed / max(tally.seconds, 1e-3))
+        for name, x in _fared(trial, tally).items()
     }
 
 
 def watch_run(run: str, seconds: float) -> dict[str, Fared]:
     before = read_status(run)["nodes"]
     time.sleep(seconds)
-    nodes = read_status(run)["nodes"]
-    for name, node in nodes.items():
-        node |= {key: node[key] - before.get(name, node)[key] for key in ("processed", "dropped")}
-    return {name: Fared(*(node[key] for key in Fared._fields)) for name, node in nodes.items()}
+    status, fared = read_status(run), {}
+    for name, node in status["nodes"].items():
+        links = [link for link in status["links"] if link["consumer"] == name]
+        if not any(link["policy"] == "on_request" for link in links):
+            node |= {key: node[key] - before.get(name, node)[key] for key in ("processed", "dropped")}
+            node |= {
+                "producers": tuple(link["producer"] for link in links),
+                "replicas": len(node["replicas"]),
+            }
+            fared[name] = Fared(*(node[key] for key in Fared._fields))
+    return fared
 
 
-def seconds_each(graph: Graph, nodes: dict[str, Fared]) -> dict[str, float]:
-    """The least time from one of a node's results to the next."""
-    return {name: (x.work_seconds or 0) / len(graph.nodes[name].seats) for name, x in nodes.items()}
+def _fared(graph: Graph, tally: Tally) -> dict[str, Fared]:
+    return {
+        name: Fared(
+            plan.type,
+            tuple(link.producer for link in graph.links if link.consumer == name),
+            rate=(pace := tally.paces[name].recent())["rate"],
+            work_seconds=pace["work_seconds"],
+            processed=tally.captured[name] - tally.dropped[name] if plan.is_source else tally.processed[name],
+            dropped=tally.dropped[name],
+            live=plan.live,
+            replicas=plan.replicas,
+            problem=tally.problems.get(name)
+            or ("it crashed, and was restarted" if tally.restarts[name] else None),
+            figures=tally.figures.get(name, {}),
+        )
+        for name, plan in graph.nodes.items()
+        if not plan.observes
+    }
 
 
-def follows_source(graph: Graph, name: str) -> bool:
-    """Whether it is meant to get every measurement, unlike an observer or a node behind a trigger."""
-    links = [link for link in graph.links if link.consumer == name]
-    return all(
-        not link.is_observed
-        and not graph.nodes[link.producer].own_pace
-        and follows_source(graph, link.producer)
-        for link in links
-    )
-
-
-def _fared(tally: Tally, name: str) -> Fared:
-    pace, dropped = tally.paces[name].recent(), tally.dropped[name]
-    processed = tally.captured[name] - dropped if name in tally.captured else tally.processed[name]
-    problem = tally.problems.get(name) or ("it crashed, and was restarted" if tally.restarts[name] else None)
-    return Fared(pace["rate"], pace["work_seconds"], processed, dropped, problem, tally.figures.get(name, {}))
+def _on_its_own(graph: Graph) -> Graph:
+    """Another host would record the trial as if it were real."""
+    nodes = {name: plan for name, plan in graph.nodes.items() if plan.type not in ("send", "receive")}
+    links = [link for link in graph.links if link.consumer in nodes]
+    return replace(graph, nodes=nodes, links=links, metrics=None, unplanned={})
 
 
 def _diversions(graph: Graph, stack: ExitStack) -> Iterator[str]:

@@ -1,19 +1,24 @@
 import json
 import re
+import select
 import shlex
+import socket
 
 import numpy as np
 import pytest
 from helpers import ENVIRONMENT, running, subframes, wait_for, write_config
+from two_hosts import write_hosts
 
 from subframes.cli.checks.camera import check_source
 from subframes.cli.checks.disk import check_disks
-from subframes.cli.checks.trial import Fared
+from subframes.cli.checks.fared import Fared
+from subframes.cli.checks.trial import run_trial
 from subframes.cli.checks.verdict import judge
 from subframes.nodes.catalogue import load_graph
 
 LIVE = {"type": "capture.simulate", "realtime": True, "loop": True, "bits": 12}
 RAW = {"type": "record.raw", "input": "capture", "directory": "out/raw"}
+CAPTURED = Fared("capture.simulate", (), 30, None, 150, live=True)
 
 
 def findings(*arguments, status):
@@ -64,8 +69,11 @@ def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
     np.save(folder / "mask.npy", np.random.default_rng(0).random((8, 96, 128)) > 0.5)
     solve = {"type": "reconstruct", "input": "capture", "method": "gap-tv", "steps": 400, "threads": 1}
     config = write_config(folder, {"capture": LIVE, "raw": RAW, "solve": solve})
-    fast, slow = Fared(30, 0.001, 150, 0, None, {}), Fared(15, 1 / 15, 75, 71, None, {})
-    (failure,) = judge(load_graph(config), {"capture": fast, "raw": fast, "solve": slow})
+    raw, slow = (
+        Fared("record.raw", ("capture",), 30, 0.001, 150),
+        Fared("reconstruct", ("capture",), 15, 1 / 15, 75, 71),
+    )
+    (failure,) = judge(load_graph(config), {"capture": CAPTURED, "raw": raw, "solve": slow})
     assert "15.0 of 30.0 measurements/s get through, with 71 dropped at `solve`" in failure.text
     commands = [shlex.split(cure[cure.index("--set") :]) for cure in failure.cures if "--set" in cure]
     solver, *_, slower, cropped = (load_graph(config, words[1::2]).nodes["solve"] for words in commands)
@@ -73,14 +81,26 @@ def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
     assert np.prod(cropped.context.inputs["main"].shape) < 96 * 128 / 2
 
 
-@pytest.mark.parametrize(
-    ("raw", "level"), [(Fared(27, 0.01, 149, 0, None, {}), "ok"), (Fared(20, 0.05, 100, 0, None, {}), "fail")]
-)
-def test_a_backlog_fails_before_anything_drops_but_jitter_does_not(folder, raw, level):
+@pytest.mark.parametrize(("rate", "processed", "level"), [(27, 149, "ok"), (20, 100, "fail")])
+def test_a_backlog_fails_before_anything_drops_but_jitter_does_not(folder, rate, processed, level):
     graph = load_graph(write_config(folder, {"capture": LIVE, "raw": RAW}))
-    assert [x.level for x in judge(graph, {"capture": Fared(30, None, 150, 0, None, {}), "raw": raw})] == [
-        level
-    ]
+    raw = Fared("record.raw", ("capture",), rate, 0.01, processed)
+    assert [x.level for x in judge(graph, {"capture": CAPTURED, "raw": raw})] == [level]
+
+
+def test_a_trial_calls_no_other_host_and_a_server_is_judged_by_its_status(folder):
+    nodes = {"capture": LIVE, "raw": RAW, "solve": {"type": "reconstruct", "input": "capture"}}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        jetson, server = write_hosts(folder, nodes, ["capture"], ["solve"], address)
+        assert list(run_trial(load_graph(jetson / "graph.yaml"), [], 0)) == ["capture", "raw"]
+        assert not select.select([listener], [], [], 0)[0]
+    source, slow = (
+        CAPTURED._replace(type="receive"),
+        Fared("reconstruct", ("capture@jetson",), 15, 1 / 15, 75, 71),
+    )
+    (failure,) = judge(load_graph(server / "graph.yaml"), {"capture@jetson": source, "solve": slow})
+    assert "`solve` is the slowest" in failure.text and any("camera.fps=10" in x for x in failure.cures)
 
 
 def test_a_missing_camera_and_disk(folder):
