@@ -33,7 +33,7 @@ $(VENV)/.runtime: pyproject.toml
 
 $(VENV)/.development: $(VENV)/.runtime
 	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[train,dev]"
+	$(BIN)/pip install --quiet --editable ".[cluster,train,dev]"
 	touch $@
 
 # mypy and editors need the folders in the shape in which they are installed.

@@ -30,7 +30,7 @@ def wait_until(condition, what: str):
 class Daemon:
     def __init__(self, folder: Path) -> None:
         log_path = folder / f"log-{time.monotonic_ns()}.jsonl"
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
         with log_path.open("w") as log:
             command = [sys.executable, "-m", "subframes", "run", "graph.yaml"]
             self.process = subprocess.Popen(command, cwd=folder, env=environment, stderr=log)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from subframes.errors import SettingError
 from subframes.imaging.display import Display, DisplaySettings
 from subframes.nodes import streams
 from subframes.pipeline.node import Node
@@ -34,6 +35,10 @@ class Demosaic(Node):
             "is_deviation"
         )
         for_display = self.params.output == "display" or (self.params.output == "auto" and wanted)
+        if for_display and self.context.replicas > 1:
+            raise SettingError(
+                "replicas", "the display scale follows the stream; use one, or `output: linear`"
+            )
         return self.input.but(
             kind=streams.DISPLAY_SUBFRAMES if for_display else streams.SUBFRAMES,
             shape=(self.input.shape[0], *camera.frame_shape),

@@ -14,6 +14,7 @@ def main(supervisor_pid: int, assignment_descriptor: int, arrays_descriptor: int
     # These often reach the whole group at once. The supervisor alone acts on them, to drain in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # A terminal might stop it for logging from the background.
 
     from subframes.pipeline.worker import work
 

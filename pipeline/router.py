@@ -153,7 +153,7 @@ class Router:
     def waiting(self, link: Link) -> int:
         """Messages behind those being worked on."""
         queue = self._queues[link.consumer, link.input]
-        return 0 if link.is_observed else max(0, queue.parcels - queue.takers)
+        return 0 if link.is_observed else min(max(0, queue.parcels - queue.takers), link.size)
 
     def finished(self, node: str) -> None:
         """The node will publish no more. Its consumers end once they have emptied their queues."""

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import os
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subframes.errors import SettingError
@@ -22,7 +19,6 @@ if TYPE_CHECKING:
 
 
 # At the lowest priority, 19, the page all but stands still on a machine whose cores are full.
-_SESSION_NICENESS = 15
 
 
 class Preview(Observer):
@@ -57,7 +53,6 @@ class Preview(Observer):
         self._server = Server(listener, token, self.context.run, self._feeds.values())
         self.outputs.show(url=url_of(listener))
         log.info("preview", url=url_of(listener))
-        _give_way()
 
     def process(self, message: Message, outputs: Outputs) -> None:
         self._feeds[message.input].offer(message)
@@ -65,13 +60,6 @@ class Preview(Observer):
     def close(self) -> None:
         if self._server:
             self._server.stop()
-
-
-def _give_way() -> None:
-    """Linux may share the cores by session first, and then a worker's niceness alone does nothing."""
-    with suppress(OSError):
-        if os.getsid(0) == os.getpid():
-            Path("/proc/self/autogroup").write_text(str(_SESSION_NICENESS))
 
 
 def _is_video(kind: str, shape: tuple[int, ...]) -> bool:
