@@ -41,20 +41,22 @@ class Case:
 
 
 @cache
-def _clips(folder: Path, held_out: bool, size: tuple[int, int]) -> list[np.ndarray]:
+def clips_of(folder: Path, held_out: bool, size: tuple[int, int], colour: bool = False) -> list[np.ndarray]:
     clips = [
         paths[0]
         for index, paths in enumerate(find_sources(folder)[0])
         if len(paths) == 1 and index % HELD_OUT_EVERY == (1 if held_out else 5)
     ]
-    return [np.stack(list(islice(read_video(path, False, size), 20, 70))) / np.float32(255) for path in clips]
+    return [
+        np.stack(list(islice(read_video(path, colour, size), 20, 70))) / np.float32(255) for path in clips
+    ]
 
 
 def build_cases(data: Path, held_out: bool = True) -> dict[str, Case]:
     """With `held_out` false, the same cases on other clips, to tune on."""
 
     def exposures(subframes: int, stride: int = 1, size: tuple[int, int] = SIZE) -> list[np.ndarray]:
-        return [clip[np.arange(subframes) * stride] for clip in _clips(data / "train", held_out, size)]
+        return [clip[np.arange(subframes) * stride] for clip in clips_of(data / "train", held_out, size)]
 
     def camera(subframes: int, size: tuple[int, int] = SIZE) -> Camera:
         return Camera(make_mask((subframes, *size), seed=subframes))

@@ -9,9 +9,8 @@ from pathlib import Path
 from timeit import timeit
 
 import numpy as np
-from cases import build_cases
 from daemon import Daemon, write_config
-from yardsticks import SCENES, Report, baseline_seconds, load_scene, three_scene_score
+from yardsticks import SCENES, Report, baseline_seconds, load_scene
 
 from subframes import Camera, Reconstructor, make_mask, psnr, simulate
 from subframes.imaging.files.video_in import read_video
@@ -36,17 +35,6 @@ def command(folder: Path, *arguments: object) -> float:
         [sys.executable, "-m", "subframes", *map(str, arguments)], cwd=folder, check=True, capture_output=True
     )
     return time.perf_counter() - start
-
-
-def report_quality(report: Report, data: Path) -> None:
-    shipped, exact = three_scene_score(data), three_scene_score(data, precision="fp32")
-    scenes = " / ".join(f"{shipped[name]:.2f}" for name in SCENES)
-    report.at_least(f"fast as shipped ({scenes})", shipped["mean"], 32.5, "dB")
-    loss = exact["mean"] - shipped["mean"]
-    report.add("  lost to int8", f"{loss:.2f} dB", "0.15 at most", loss <= 0.15)
-    for name, case in build_cases(data).items():
-        baseline, net, bayes = case.baseline_score(), case.score(method="net"), case.score(method="bayes")
-        report.add(f"  {name}", f"net {net:.2f}, bayes {bayes:.2f}, baseline {baseline:.2f} dB")
 
 
 def report_same_frames(report: Report, data: Path, folder: Path, video: Path | None) -> None:
@@ -113,10 +101,12 @@ def report_interfaces(report: Report, data: Path, folder: Path) -> None:
         name = f"{size[0]}x{size[1]}x8, {'colour to H.264' if bayer else 'mono to .npy'}"
         rates = f"API {bare:.1f}, graph {graph:.1f}, command {(count - 1) / (many - one):.1f} a second"
         report.add(name, f"{rates}; {memory:.0f} MB; one alone {one:.1f} s")
+        if size == (1080, 1920):
+            report.add("  its memory", f"{memory:.0f} MB", "under 1500", memory < 1500)
         if size == (256, 256):
             baseline = baseline_seconds(data)
             report.at_least(
-                f"  graph against the baseline's {1e3 * baseline:.0f} ms", graph * baseline, 14, "x"
+                f"  graph against the baseline's {1e3 * baseline:.0f} ms", graph * baseline, 16, "x"
             )
             report.at_least("  graph against the bare solver", 100 * graph / bare, 85, "%")
 
@@ -152,7 +142,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--video", type=Path, help="where to keep the colour clip, to look at")
     arguments, report = parser.parse_args(), Report("The main job")
-    report_quality(report, arguments.data)
     with tempfile.TemporaryDirectory() as temporary:
         report_same_frames(report, arguments.data, Path(temporary), arguments.video)
         report_interfaces(report, arguments.data, Path(temporary))

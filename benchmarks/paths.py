@@ -113,7 +113,9 @@ def bare_rates(load: Workload, count: int) -> list[float]:
             solve_all(load.measurements(2))
             return count / seconds_of(partial(solve_all, load.measurements(count)))
 
-    return [rate(Lanes(load.camera, SolverSettings(), n)) for n in (1, lane_count(load.camera, None))]
+    return [
+        rate(Lanes(load.camera, SolverSettings(), n)) for n in (1, lane_count(load.camera, SolverSettings()))
+    ]
 
 
 def report_graph(report: Report, folder: Path) -> None:

@@ -29,6 +29,7 @@ def evaluate(
     ] = None,
     provider: options.ProviderOption = "auto",
     precision: options.PrecisionOption = "auto",
+    planes: options.PlanesOption = "joint",
     steps: options.StepsOption = None,
     threads: options.ThreadsOption = None,
     check_mask: options.CheckMaskOption = True,
@@ -79,7 +80,12 @@ def evaluate(
             described = camera_for(path, camera_options(camera, mask, bayer=bayer, transfer=transfer))
             stack, curve = open_measurements(path, described), described.transfer
             shared = options.given(
-                provider=provider, precision=precision, steps=steps, threads=threads, check_mask=check_mask
+                provider=provider,
+                precision=precision,
+                planes=planes,
+                steps=steps,
+                threads=threads,
+                check_mask=check_mask,
             )
             named = evaluation.contenders(methods or [], models or [])
             chosen = [from_options(SolverSettings, **shared, **contender) for contender in named]

@@ -13,7 +13,7 @@ from subframes.errors import InputError
 
 def export(
     checkpoint: Annotated[
-        str, Argument(help="A checkpoint from `subframes train`, `fast`, or my_module:factory.")
+        str, Argument(help="A checkpoint from `subframes train`, `fast`, `best`, or my_module:factory.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
     precision: Annotated[
@@ -40,11 +40,15 @@ def export(
     from subframes.cli.arguments import camera_options
     from subframes.cli.terminal import progress_bars
     from subframes.export.checkpoint import load_checkpoint
-    from subframes.export.own_model import load_own_model
+    from subframes.export.mask_files import mask_paths, write_mask
+    from subframes.export.network.unrolled import UnrolledNetwork
+    from subframes.export.own_model import OwnModel, load_own_model
     from subframes.export.training.footage import built_in_footage, load_footage
+    from subframes.imaging.camera import Camera
     from subframes.imaging.files.camera_file import camera_for
     from subframes.imaging.files.output import check_writable
-    from subframes.imaging.models import checkpoint_path
+    from subframes.imaging.models import checkpoint_path, network_for
+    from subframes.imaging.reconstruction import solver_mask
 
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: should end in .onnx")
@@ -52,17 +56,29 @@ def export(
     is_own = ":" in checkpoint and not Path(checkpoint).exists()
     if weights and not is_own:
         raise InputError("--weights is for a model of your own, named as my_module:factory")
-    network = (
-        load_own_model(checkpoint, weights, subframes, size_multiple)
-        if is_own
-        else load_checkpoint(checkpoint_path(checkpoint)).network
-    )
     given = camera_options(camera, mask, bayer=bayer)
-    baked = camera_for(None, given) if given else None
+    baked, learned = camera_for(None, given) if given else None, None
+    network: UnrolledNetwork | OwnModel
+    if is_own:
+        network, is_colour = load_own_model(checkpoint, weights, subframes, size_multiple), False
+    else:
+        loaded = load_checkpoint(
+            checkpoint_path(network_for(checkpoint, solver_mask(baked)) if baked else checkpoint)
+        )
+        network, is_colour = loaded.network, loaded.network.settings.bayer
+        if loaded.mask:
+            learned, buckets = loaded.mask.binary(), network.settings.buckets
+            # The network is of no use with another mask, which baking makes an error.
+            baked = baked or Camera(learned, buckets=buckets, bayer="RGGB" if is_colour else None)
+            for path in mask_paths(output, len(learned)):
+                check_writable(path, overwrite)
     with progress_bars() as bars:
-        scenes = load_footage(footage, bars.track)[0] if footage else built_in_footage()
+        scenes = load_footage(footage, is_colour, bars.track)[0] if footage else built_in_footage(is_colour)
         bars.add_task("Exporting and checking", total=None)
         agreement = export_artifact(network, output, precision, baked, scenes)
+    if learned is not None:
+        write_mask(output, learned)
+        print(f"The learned mask is {output.with_suffix('.mask')}.npy and .mat, and as PNGs in that folder")
     serves, megabytes = "one mask" if baked else "any mask", output.stat().st_size / 1e6
     print(f"Wrote {output}: {precision}, for {serves}, {megabytes:.1f} MB")
     print(f"Matches PyTorch to {agreement.decibels:.1f} dB; scores {agreement.score_change:+.2f} dB")

@@ -17,14 +17,14 @@ def mask(
     subframes: Annotated[int, Option("--subframes", "-T", help="Subframes per exposure.")] = 8,
     size: Annotated[str, Option(help="HEIGHTxWIDTH.")] = "256x256",
     kind: Annotated[
-        Literal["independent", "shifted", "tiled"], Option(help="How it is drawn.")
+        Literal["independent", "shifted", "tiled", "learned"], Option(help="How it is drawn.")
     ] = "independent",
     open_fraction: Annotated[float, Option("--open", help="The share of values that are open.")] = 0.5,
     tile: Annotated[int, Option(min=1, max=1024, help="The side of a tiled mask's block.")] = 8,
     seed: SeedOption = 0,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Make a random mask, or inspect one."""
+    """Make a mask, or inspect one."""
     import numpy as np
 
     from subframes.cli.arguments import check_is_not_an_input, parse_size

@@ -42,6 +42,10 @@ def reconstruct(
     model: options.ModelOption = "fast",
     provider: options.ProviderOption = "auto",
     precision: options.PrecisionOption = "auto",
+    planes: options.PlanesOption = "joint",
+    still: Annotated[
+        float | None, Option(help="Reuse frames where the measurement changed by less than this share.")
+    ] = None,
     steps: options.StepsOption = None,
     priors: Annotated[str | None, Option(help="default, or `paper` for bayes-wavelet as published.")] = None,
     threads: options.ThreadsOption = None,
@@ -72,11 +76,15 @@ def reconstruct(
         model=model,
         provider=provider,
         precision=precision,
+        planes=planes,
+        still=still,
         steps=steps,
         priors=priors,
         threads=threads,
         check_mask=check_mask,
     )
+    if scheduler and still is not None:
+        raise InputError("--still reuses earlier measurements, which a cluster's workers do not share")
     if output.suffix.lower() not in (".npy", *VIDEO_SUFFIXES):
         raise InputError(f"{output}: name a .npy, or a video: {', '.join(VIDEO_SUFFIXES)}")
     if posterior and (posterior.suffix.lower() != ".npy" or posterior.resolve() == output.resolve()):
@@ -114,7 +122,7 @@ def _convert_here(opened: Input, solver: SolverSettings, target: Target) -> None
     from subframes.imaging.conversion import convert
     from subframes.imaging.lanes import Lanes, lane_count
 
-    count = 1 if opened.length == 1 else lane_count(opened.camera, solver.threads)
+    count = 1 if opened.length == 1 else lane_count(opened.camera, solver)
     with closing(Lanes(opened.camera, solver, count)) as lanes, progress_bars() as bars:
         began = time.perf_counter()
         frames = convert(

@@ -12,31 +12,35 @@ import onnx
 import torch
 from torch import nn
 
-from subframes.errors import InputError, RunError
-from subframes.export.network.denoisers import with_constants_folded
+from subframes.errors import RunError
+from subframes.export.network.layers import with_constants_folded
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.own_model import OwnModel
 from subframes.export.precision import to_fp16, to_int8
 from subframes.export.training.footage import Footage
-from subframes.export.training.samples import NEVER_SATURATES, Sample, draw_batch
+from subframes.export.training.samples import (
+    NEVER_SATURATES,
+    Cameras,
+    Sample,
+    as_batch,
+    as_sample,
+    draw_batch,
+)
 from subframes.export.training.scenes import draw_scene
 from subframes.imaging.camera import Camera
 from subframes.imaging.files.output import whole_file
 from subframes.imaging.masks import mask_digest
 from subframes.imaging.reconstruction import solver_mask
 from subframes.imaging.solvers.net import providers
-from subframes.imaging.solvers.net.artifact import METADATA_KEY, ArtifactInfo, network_mask
+from subframes.imaging.solvers.net.artifact import METADATA_KEY, ArtifactInfo
+from subframes.imaging.solvers.net.layout import Layout
 from subframes.imaging.solvers.net.runner import BoundRunner
 from subframes.imaging.solvers.settings import Precision
 
 # What the oldest ONNX Runtime and TensorRT on a Jetson can load.
 OPSET, IR_VERSION = 17, 8
 
-_INPUTS = {
-    "measurement": {0: "planes", 1: "height", 2: "width"},
-    "mask": {0: "planes", 2: "height", 3: "width"},
-    "ceiling": {0: "planes"},
-}
+_INPUTS = ("measurement", "mask", "ceiling")
 
 # How far below white, in dB, the difference from PyTorch's frames must lie.
 _LEAST_AGREEMENT = {"fp32": 80.0, "fp16": 50.0, "int8": 33.0}
@@ -58,59 +62,69 @@ def export_artifact(
     footage: Footage,
 ) -> Agreement:
     """With a camera, its mask is baked in. The footage serves to calibrate int8 and to check the result."""
-    if camera and camera.buckets != 1:
-        raise InputError("the network takes one bucket, so a two-bucket mask cannot be baked in")
-    info = ArtifactInfo(
-        subframes=network.settings.subframes if isinstance(network, UnrolledNetwork) else network.subframes,
-        size_multiple=network.size_multiple,
-        precision=precision,
-        baked_mask=mask_digest(solver_mask(camera)) if camera else None,
-        network=network.settings.model_dump() if isinstance(network, UnrolledNetwork) else {},
-    )
+    info = _describe(network, precision, camera)
     if camera:
         info.check_serves(solver_mask(camera), path)
-    rng, crop_side = np.random.default_rng(0), _rounded_up(_CROP, info)
-    model = _trace(with_constants_folded(network).eval(), info)
+    rng, cameras = np.random.default_rng(0), Cameras(info.subframes, info.buckets)
+    example = draw_batch(footage, rng, 1, _rounded_up(_CROP, info), cameras)
+    model = _trace(with_constants_folded(network, rounded=precision == "int8").eval(), example)
     if precision == "int8":
         crops = [
-            draw_batch(footage, rng, 1, info.subframes, crop_side, 0.2) for _ in range(_CALIBRATION_CROPS)
+            draw_batch(footage, rng, 1, example.truth.shape[-1], cameras) for _ in range(_CALIBRATION_CROPS)
         ]
         model = to_int8(model, [{name: getattr(crop, name) for name in _INPUTS} for crop in crops])
     elif precision == "fp16":
         model = to_fp16(model)
-    masks = network_mask(solver_mask(camera), info).mask if camera else None
+    masks = Layout(solver_mask(camera), info, camera.bayer).mask if camera else None
     if masks is not None:
         _bake(model, masks)
     model.ir_version = IR_VERSION
     onnx.helper.set_model_props(model, {METADATA_KEY: info.model_dump_json()})
     onnx.checker.check_model(model)
-    agreement = check_agreement(
-        network, model.SerializeToString(), info, _test_batch(footage, rng, info, masks)
-    )
     with whole_file(path) as partial:
         partial.write_bytes(model.SerializeToString())
-    return agreement
+        return check_agreement(network.eval(), partial, info, _test_batch(footage, rng, info, masks))
+
+
+def _describe(
+    network: UnrolledNetwork | OwnModel, precision: Precision, camera: Camera | None
+) -> ArtifactInfo:
+    settings = network.settings.model_dump() if isinstance(network, UnrolledNetwork) else {}
+    return ArtifactInfo(
+        subframes=network.subframes if isinstance(network, OwnModel) else settings["subframes"],
+        size_multiple=network.size_multiple,
+        precision=precision,
+        buckets=settings.get("buckets", 1),
+        bayer=settings.get("bayer", False),
+        baked_mask=mask_digest(solver_mask(camera)) if camera else None,
+        network=settings,
+    )
 
 
 def _rounded_up(side: int, info: ArtifactInfo) -> int:
     return side + -side % info.size_multiple
 
 
-def _trace(network: nn.Module, info: ArtifactInfo) -> onnx.ModelProto:
-    size = (4 * info.size_multiple, 8 * info.size_multiple)
-    example = (torch.ones(1, *size), torch.ones(1, info.subframes, *size), torch.ones(1))
+def _trace(network: nn.Module, example: Sample) -> onnx.ModelProto:
+    axes = {"ceiling": {0: "planes"}}
+    for name, array in (
+        ("measurement", example.measurement),
+        ("mask", example.mask),
+        ("frames", example.truth),
+    ):
+        axes[name] = {0: "planes", array.ndim - 2: "height", array.ndim - 1: "width"}
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Only this older exporter writes opset 17 without converting down.
         torch.onnx.export(
             network,
-            example,
+            tuple(torch.from_numpy(getattr(example, name)) for name in _INPUTS),
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
             input_names=list(_INPUTS),
             output_names=["frames"],
-            dynamic_axes={**_INPUTS, "frames": _INPUTS["mask"]},
+            dynamic_axes=axes,
         )
     return onnx.load_from_string(file.getvalue())
 
@@ -126,7 +140,7 @@ def _bake(model: onnx.ModelProto, masks: np.ndarray) -> None:
         )
     else:
         graph.initializer.append(onnx.numpy_helper.from_array(masks, "mask"))
-    sizes = {"planes": masks.shape[0], "height": masks.shape[2], "width": masks.shape[3]}
+    sizes = {"planes": masks.shape[0], "height": masks.shape[-2], "width": masks.shape[-1]}
     for value in (*graph.input, *graph.output):
         for dimension in value.type.tensor_type.shape.dim:
             if dimension.dim_param in sizes:
@@ -138,22 +152,24 @@ def _test_batch(
 ) -> Sample:
     """Of another size than the traced and calibrated ones, so that a size frozen by mistake would show."""
     if masks is None:
-        return draw_batch(footage, rng, 8, info.subframes, _rounded_up(112, info), 0.25)
-    planes, subframes, height, width = masks.shape
-    scenes = np.stack([draw_scene(footage, rng, subframes, _CROP, 0) for _ in range(planes)])
-    truth = np.pad(scenes, ((0, 0), (0, 0), (0, height), (0, width)), "symmetric")[..., :height, :width]
-    weight = masks.any(axis=(2, 3)) / masks.any(axis=(2, 3)).sum(axis=1, keepdims=True).clip(1)
-    return Sample(
-        (masks * truth).sum(axis=1), masks, np.full(planes, NEVER_SATURATES, np.float32), truth, weight
-    )
+        return draw_batch(footage, rng, 8, _rounded_up(112, info), Cameras(info.subframes, info.buckets))
+    *_, knots, height, width = masks.shape
+    samples = []
+    for mask in masks.reshape(len(masks), -1, knots, height, width):
+        scene = draw_scene(footage, rng, knots, _CROP, 0)
+        scene = np.pad(scene, ((0, 0), (0, height), (0, width)), "wrap")[:, :height, :width]
+        sample = as_sample((mask * scene).sum(axis=1), mask, NEVER_SATURATES, scene, knots, info.bayer)
+        used = mask.any(axis=(0, 2, 3))
+        samples.append(sample._replace(weight=used / max(used.sum(), 1)))
+    return as_batch(samples)
 
 
-def check_agreement(network: nn.Module, model: bytes, info: ArtifactInfo, batch: Sample) -> Agreement:
+def check_agreement(network: nn.Module, model: Path, info: ArtifactInfo, batch: Sample) -> Agreement:
     """Runs the artifact as the `net` method does."""
     with torch.no_grad():
         expected = network(*(torch.tensor(getattr(batch, name)) for name in _INPUTS)).numpy()
     session = providers.open_session(model, "cpu", torch.get_num_threads(), {})
-    actual = BoundRunner(session, "cpu", batch.mask, info.baked_mask is not None)(
+    actual = BoundRunner(session, "cpu", batch.mask, batch.ceiling, info.baked_mask is not None)(
         batch.measurement, batch.ceiling
     )
 

@@ -10,17 +10,20 @@ from typing import Any
 import torch
 
 from subframes.errors import InputError, no_such_file
+from subframes.export.network.layers import rounding_limits, roundings
+from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.imaging.files.output import whole_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
 class Checkpoint:
     network: UnrolledNetwork
     training: dict[str, Any] | None = None
+    mask: LearnedMask | None = None
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -28,6 +31,8 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "subframes_checkpoint": FORMAT_VERSION,
         "settings": checkpoint.network.settings.model_dump(),
         "weights": checkpoint.network.state_dict(),
+        "limits": rounding_limits(checkpoint.network),
+        "mask": checkpoint.mask.state_dict() if checkpoint.mask else None,
         "training": checkpoint.training,
     }
     with whole_file(path) as partial:
@@ -54,4 +59,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
     network = UnrolledNetwork(NetworkSettings(**content["settings"]))
     network.load_state_dict(content["weights"])
-    return Checkpoint(network, content["training"])
+    modules = roundings(network)
+    for name, limits in content.get("limits", {}).items():
+        modules[name].limits = limits
+    mask = None
+    if stored_mask := content.get("mask"):
+        mask = LearnedMask(*stored_mask["own"].shape)
+        mask.load_state_dict(stored_mask)
+    return Checkpoint(network, content["training"], mask)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,9 @@ def _denoiser_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     features: set[str] = set()
     chosen = []
     for node in model.graph.node:
-        takes_features = node.op_type in ("Add", "Relu", "Reshape", "Transpose") and node.input[0] in features
+        takes_features = (
+            node.op_type in ("Add", "Clip", "Relu", "Reshape", "Transpose") and node.input[0] in features
+        )
         is_trust = "to_trust" in node.name or (node.op_type == "Add" and node.input[1] not in features)
         if node.op_type == "Conv" or (takes_features and node.name.startswith("/denoisers") and not is_trust):
             chosen.append(node)
@@ -56,8 +58,11 @@ def to_int8(model: onnx.ModelProto, feeds: Sequence[Feed]) -> onnx.ModelProto:
         def get_next(self) -> Feed | None:
             return next(self.remaining, None)
 
+    learned = _take_limits(model)
     nodes = _denoiser_nodes(model)
-    ranges = _best_ranges(model, nodes, feeds)
+    if learned and (sums := [index for index, node in enumerate(nodes) if node.op_type == "Add"]):
+        del nodes[sums[-1] :]  # These stay in float, as no later stage would clean up their rounding.
+    ranges = _best_ranges(model, nodes, feeds, learned) | learned
     overrides = {name: [{"rmin": low, "rmax": high}] for name, (low, high) in ranges.items()}
     logging.disable(logging.WARNING)  # It advises a preprocessing step that this graph does not need.
     try:
@@ -77,14 +82,34 @@ def to_int8(model: onnx.ModelProto, feeds: Sequence[Feed]) -> onnx.ModelProto:
         logging.disable(logging.NOTSET)
 
 
+def _take_limits(model: onnx.ModelProto) -> dict[str, tuple[np.float32, np.float32]]:
+    """Removes the clipping of a network that was trained for int8, and returns it as its tensors' ranges."""
+    nodes = model.graph.node
+    makers = {node.output[0]: node for node in nodes}
+    ranges, unclipped = {}, {}
+    for clip in [node for node in nodes if node.op_type == "Clip" and node.name.startswith("/denoisers")]:
+        name, *bounds = clip.input
+        low, high = (np.float32(onnx.numpy_helper.to_array(makers[x].attribute[0].t)) for x in bounds)
+        ranges[name], unclipped[clip.output[0]] = (low, high), name
+        if makers[name].op_type == "Relu":
+            ranges[makers[name].input[0]] = low, high
+        for node in (clip, *(makers[bound] for bound in bounds)):
+            nodes.remove(node)
+    for node in nodes:
+        node.input[:] = [unclipped.get(name, name) for name in node.input]
+    return ranges
+
+
 def _best_ranges(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[Feed]
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[Feed], known: Container[str]
 ) -> dict[str, tuple[np.float32, np.float32]]:
     """For each tensor, the range that quantises it with the least error. Its extremes are rare outliers."""
     rectified = {node.input[0] for node in nodes if node.op_type == "Relu"}
     made = [node.output[0] for node in nodes if node.op_type in ("Conv", "Add", "Relu")]
     produced = {node.output[0] for node in nodes}
     names = list(dict.fromkeys([*(n.input[0] for n in nodes if n.input[0] not in produced), *made]))
+    if not (names := [name for name in names if name not in known]):
+        return {}
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
@@ -98,11 +123,11 @@ def _best_ranges(
     for name, parts in samples.items():
         # One freak crop must not coarsen the steps for all others.
         usual = sorted(parts, key=lambda part: float(np.abs(part).max()))[: len(parts) - len(parts) // 32]
-        ranges[name] = _best_range(np.concatenate(usual).clip(0 if name in rectified else -np.inf))
+        ranges[name] = best_range(np.concatenate(usual).clip(0 if name in rectified else -np.inf))
     return ranges
 
 
-def _best_range(values: np.ndarray) -> tuple[np.float32, np.float32]:
+def best_range(values: np.ndarray) -> tuple[np.float32, np.float32]:
     lowest, highest = min(values.min(), 0), max(values.max(), 1e-6)
 
     def error(share: float) -> float:

@@ -23,10 +23,11 @@ def shifted_order(order: BayerOrder, row: int, column: int) -> BayerOrder:
 
 
 def join_planes(planes: np.ndarray, order: BayerOrder) -> np.ndarray:
-    """`(4, H/2, W/2)` back to a mosaic."""
-    mosaic = np.empty((2 * planes.shape[1], 2 * planes.shape[2]), planes.dtype)
+    """`(4, ..., H/2, W/2)` back to a mosaic."""
+    *others, height, width = planes.shape[1:]
+    mosaic = np.empty((*others, 2 * height, 2 * width), planes.dtype)
     for (row, column), plane in zip(plane_offsets(order), planes, strict=True):
-        mosaic[row::2, column::2] = plane
+        mosaic[..., row::2, column::2] = plane
     return mosaic
 
 

@@ -14,7 +14,7 @@ from subframes.errors import InputError
 from subframes.imaging.camera import Camera
 from subframes.imaging.files.camera_file import scene_meta
 from subframes.imaging.files.stored import Stack
-from subframes.imaging.models import SHIPPED_MODELS
+from subframes.imaging.models import MODELS
 from subframes.imaging.reconstruction import Reconstructor
 from subframes.imaging.scores import psnr, ssim
 from subframes.imaging.solvers.settings import Method, SolverSettings
@@ -45,7 +45,7 @@ class Score:
 def contenders(methods: Sequence[str], models: Sequence[str]) -> list[dict[str, str]]:
     """Each method once, and one that runs a network once for each model."""
     if "all" in methods:
-        models = models or SHIPPED_MODELS
+        models = models or MODELS
         methods = [*(x for x in get_args(Method) if x != "auto"), *(x for x in methods if x != "all")]
     elif not methods:
         methods = ["net" if len(models) > 1 else "auto"]

@@ -23,8 +23,10 @@ Result = TypeVar("Result")
 _MOST_MASK_VALUES = 2**22
 
 
-def lane_count(camera: Camera, threads: int | None) -> int:
-    is_even = (threads or available_cores()) % 2 == 0
+def lane_count(camera: Camera, settings: SolverSettings) -> int:
+    if settings.still is not None:  # Each measurement then builds on the one before.
+        return 1
+    is_even = (settings.threads or available_cores()) % 2 == 0
     return 2 if is_even and camera.mask.size <= _MOST_MASK_VALUES and first_gpu_name() is None else 1
 
 

@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from subframes.errors import InputError
+from subframes.imaging.models import learned_mask
 
-MaskKind = Literal["independent", "shifted", "tiled"]
+MaskKind = Literal["independent", "shifted", "tiled", "learned"]
 
 MAX_SUBFRAMES = 64
 MAX_MASK_VALUES = 2**30  # A 4K sensor at T = 64 has half as many.
@@ -34,10 +35,11 @@ def make_mask(
     tile: int = 8,
     seed: int | np.random.Generator = 0,
 ) -> np.ndarray:
-    """A random binary `(T, H, W)` mask as uint8.
+    """A binary `(T, H, W)` mask as uint8.
 
     `independent` draws every value, `shifted` moves one pattern down a row per subframe, as a
-    translated coded aperture does, and `tiled` repeats a `tile` x `tile` block.
+    translated coded aperture does, and `tiled` repeats a `tile` x `tile` block. `learned` is not random:
+    it is the mask that the `fast-learned` network was trained with.
     """
     check_mask_shape(shape)
     if not 0 < open_fraction < 1:
@@ -54,8 +56,11 @@ def make_mask(
         openings = np.arange(subframes) < np.clip(round(open_fraction * subframes), 1, subframes - 1)
         block = rng.permuted(np.broadcast_to(openings[:, None, None], (subframes, tile, tile)), axis=0)
         mask = block[:, np.arange(height)[:, None] % tile, np.arange(width) % tile]
+    elif kind == "learned":
+        if len(mask := learned_mask(height, width)) != subframes:
+            raise InputError(f"the learned mask has {len(mask)} subframes; `train --learn-mask` makes others")
     else:
-        raise InputError(f"unknown mask kind {kind!r}; use independent, shifted or tiled")
+        raise InputError(f"unknown mask kind {kind!r}; use independent, shifted, tiled or learned")
     return np.ascontiguousarray(mask, dtype=np.uint8)
 
 

@@ -35,7 +35,11 @@ class Reconstructor:
         # What a pixel reads that never opens, or is marked as bad, says nothing of the scene.
         self._blind = np.nonzero(~mask.any(axis=2))
         self._white_level = WhiteLevel(mask)
-        self._solver = build_solver(mask, self.settings, self.settings.threads or available_cores())
+        self._last: tuple[int, np.ndarray] | None = None
+        _check_can_reuse(self.settings)
+        self._solver = build_solver(
+            mask, self.settings, self.settings.threads or available_cores(), camera.bayer
+        )
 
     @property
     def description(self) -> str:
@@ -51,7 +55,7 @@ class Reconstructor:
     ) -> np.ndarray:
         """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera; with a display, as uint8.
 
-        `sequence` is the measurement's number, which matters only with `order: alternate`.
+        `sequence` is the measurement's number, which matters only with `order: alternate` and `still`.
         """
         return self.frames_of(self.solve(measurement, sequence, False, cycle)[0], display)
 
@@ -88,6 +92,8 @@ class Reconstructor:
         white = self._white_level(light)
         if not np.isfinite(white).all():
             raise InputError(f"measurement {sequence} holds NaN or infinite values")
+        if self.settings.still is not None:
+            white = self._held_white(white, sequence)
         divisor = np.where(white > 0, white, 1)[:, None]
         ceiling = np.minimum(self.camera.saturation(counts.dtype) / divisor, _NEVER_SATURATED)
         scaled = np.ascontiguousarray(light / divisor[..., None, None])
@@ -103,10 +109,24 @@ class Reconstructor:
         if self._mask_watch:
             self._mask_watch.check(light[:, 0], sequence)
 
+    def _held_white(self, white: np.ndarray, sequence: int) -> np.ndarray:
+        """Earlier frames serve only at the same scale, and never across a gap."""
+        if (
+            self._last
+            and self._last[0] + 1 == sequence
+            and np.allclose(white, self._last[1], rtol=0.15, atol=0)
+        ):
+            white = self._last[1]
+        else:
+            self._solver.forget()
+        self._last = sequence, white
+        return white
+
     def warm_up(self, posterior: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
         self.solve(grey, 0, posterior, None)
+        self._last = None
         if self._mask_watch:
             self._mask_watch.reset()
 
@@ -150,6 +170,7 @@ def reconstruct(measurements: np.ndarray, camera: Camera, **settings: Any) -> np
 
 def check_settings(camera: Camera, settings: SolverSettings, posterior: bool = False) -> None:
     """Raises what a `Reconstructor` would, as far as that can be known without preparing the method."""
+    _check_can_reuse(settings)
     if posterior:
         _check_has_posterior(settings)
     if settings.method in ("auto", "net"):
@@ -164,6 +185,11 @@ def check_settings(camera: Camera, settings: SolverSettings, posterior: bool = F
                 raise SettingError(
                     "provider" if isinstance(error, ProviderError) else "model", str(error)
                 ) from error
+
+
+def _check_can_reuse(settings: SolverSettings) -> None:
+    if settings.still is not None and settings.method not in ("auto", "net"):
+        raise SettingError("still", f"only a network reuses its frames, not {settings.method}")
 
 
 def _check_has_posterior(settings: SolverSettings) -> None:

@@ -17,6 +17,7 @@ def knot_basis(subframes: int, knots: int) -> np.ndarray:
 
 
 def knot_mask(mask: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, float]:
-    """The mask that the knots see, scaled back to about [0, 1], and that scale for the measurement."""
+    """The mask `(..., K, H, W)` that the knots see, scaled back to about [0, 1], and that scale."""
     gain = 1 / float(basis.sum(axis=0).max())
-    return np.tensordot(gain * basis.T, mask, axes=1), gain
+    seen = gain * basis.T @ mask.reshape(*mask.shape[:-2], -1)
+    return seen.reshape(*seen.shape[:-1], *mask.shape[-2:]), gain

@@ -22,7 +22,10 @@ class WhiteLevel:
         # A few hot pixels must not dim the scene, nor may a small highlight be far out of range.
         rank = brightness.shape[1] - 1 - brightness.shape[1] // 1000
         typical = np.partition(brightness, rank, axis=1)[:, rank]
-        return 1.05 * np.maximum(typical, brightness.max(axis=1) / 2)
+        white = 1.05 * np.maximum(typical, brightness.max(axis=1) / 2)
+        if len(white) == 4:  # A joint network relies on the two greens being alike.
+            white[1:3] = white[1:3].max()
+        return white
 
 
 def _block_sums(planes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationInfo, field_validator
 
+from subframes.errors import SettingError
 from subframes.imaging.lanes import Lanes, lane_count
 from subframes.imaging.mask_fit import WrongMaskError
 from subframes.imaging.models import SHIPPED_MODELS
@@ -44,6 +45,8 @@ class Reconstruct(Node):
         else:
             streams.require_kind(self, streams.MEASUREMENTS, cures={})
         streams.require_shape(self, camera.planes_shape)
+        if self.params.still is not None and self.context.replicas > 1:
+            raise SettingError("still", "reuses earlier measurements, which replicas do not share")
         check_settings(camera, self.params, posterior=POSTERIOR in self.context.taken)
         if self.params.model not in SHIPPED_MODELS and (model := Path(self.params.model)).exists():
             self.context.memo["model_changed_ns"] = (
@@ -65,9 +68,10 @@ class Reconstruct(Node):
 
     def start(self) -> None:
         camera, threads = streams.camera_of(self.output), self.params.threads or self.context.threads
+        settings = self.params.model_copy(update={"threads": threads})
         # A live source's next measurement is seldom there yet, so all threads share the present one.
-        count = 1 if self.context.behind_live_source else lane_count(camera, threads)
-        self._lanes = Lanes(camera, self.params.model_copy(update={"threads": threads}), count)
+        count = 1 if self.context.behind_live_source else lane_count(camera, settings)
+        self._lanes = Lanes(camera, settings, count)
         for reconstructor in self._lanes.reconstructors:
             reconstructor.warm_up(posterior=POSTERIOR in self.context.outputs)
         self._ahead: deque[Future[tuple[list[np.ndarray], dict[str, Any]]]] = deque()

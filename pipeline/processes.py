@@ -90,7 +90,6 @@ def _only_gpu(gpu: str | None) -> dict[str, str]:
 
 def _environment(threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
-    inherited.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")  # Huge pages speed a network by a tenth.
     # Each library would otherwise start a spinning thread for every core, in every process.
     return inherited | {
         "NUMBA_NUM_THREADS": str(threads),

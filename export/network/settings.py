@@ -21,9 +21,20 @@ class NetworkSettings(BaseModel):
     lower_width: int = Field(default=64, ge=1, le=1024)
     blocks: int = Field(default=2, ge=1, le=32)
     """Residual blocks per stage."""
+    upper_blocks: int = Field(default=0, ge=0, le=32)
+    """Those on the U-net's upper level, after the lower one has joined it."""
+    buckets: Literal[1, 2] = 1
+    bayer: bool = False
+    """It takes a whole RGGB mosaic, and so solves the four planes jointly."""
 
 
+_UNET = {"data_step": "projection", "denoiser": "unet"}
 PRESETS = {
-    "fast": NetworkSettings(stages=5, data_step="projection", denoiser="unet"),
-    "paper": NetworkSettings(stages=39, data_step="gradient", denoiser="paper"),
+    name: NetworkSettings.model_validate(settings)
+    for name, settings in {
+        "fast": _UNET | {"stages": 5},
+        "fast-long": _UNET | {"stages": 5, "subframes": 16, "width": 128, "lower_width": 96},
+        "best": _UNET | {"stages": 8, "width": 128, "lower_width": 128, "blocks": 1, "upper_blocks": 1},
+        "paper": {"stages": 39, "data_step": "gradient", "denoiser": "paper"},
+    }.items()
 }

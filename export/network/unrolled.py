@@ -7,14 +7,16 @@ from torch import Tensor, nn
 
 from subframes.export.network.denoisers import Features, PaperDenoiser, UNetDenoiser
 from subframes.export.network.layout import channels_first, unfold_cells
-from subframes.export.network.sensing import GradientStep, ProjectionStep, Sensing
+from subframes.export.network.sensing import Bucket, OneBucket, Sensing, TwoBuckets
 from subframes.export.network.settings import NetworkSettings
+from subframes.export.network.steps import GradientStep, ProjectionStep
 
 
 class UnrolledNetwork(nn.Module):
     """Measurement `(N, H, W)`, mask `(N, T, H, W)` and saturation level `(N,)` to frames `(N, T, H, W)`.
 
-    The scene's white is about 1, and H and W are multiples of `size_multiple`.
+    With two buckets, each input has a second axis of 2. For a mosaic, the level has a last axis of 4, by
+    plane. The scene's white is about 1, and H and W are multiples of `size_multiple`.
     """
 
     summing: Tensor
@@ -38,16 +40,24 @@ class UnrolledNetwork(nn.Module):
         """Set while training. The data steps stay in float32 regardless."""
 
     def forward(self, measurement: Tensor, mask: Tensor, ceiling: Tensor) -> Tensor:
-        sensing = Sensing(measurement, mask, ceiling, self.cell, self.summing)
+        sensing = self._sensing(measurement, mask, ceiling)
         start = GradientStep.start if self.settings.data_step == "gradient" else ProjectionStep.start
-        frames, correction = start(sensing)
+        frames, correction = start(sensing, self.settings)
         features: Features = ()
         directions: list[Tensor] = []  # Newest first.
         for stage, (denoiser, step) in enumerate(zip(self.denoisers, self.steps, strict=True)):
             with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.bfloat16_denoisers):
-                change, trust, features = denoiser(frames, correction, sensing.mask, features)
+                change, trust, features = denoiser(frames, correction, sensing.buckets[0].mask, features)
             links = [self.anderson[stage, age] * direction for age, direction in enumerate(directions)]
             stepped, correction = step(sensing, frames, frames + change.to(frames.dtype), links, trust)
             directions = [stepped - frames, *directions][: self.settings.history]
             frames = stepped
         return channels_first(unfold_cells(frames, self.cell))
+
+    def _sensing(self, *inputs: Tensor) -> Sensing:
+        def bucket(measurement: Tensor, mask: Tensor, ceiling: Tensor) -> Bucket:
+            return Bucket(measurement, mask, ceiling, self.cell, self.summing)
+
+        if self.settings.buckets == 1:
+            return OneBucket(bucket(*inputs), self.settings.subframes)
+        return TwoBuckets(*(bucket(*(part[:, index] for part in inputs)) for index in range(2)))

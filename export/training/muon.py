@@ -33,9 +33,9 @@ class Muon(torch.optim.Optimizer):
             update = orthogonalise(gradient.lerp(velocity, group["momentum"]).flatten(2).to(self._dtype))
             # This gives every shape an update of about Adam's size, so that one learning rate serves.
             size = 0.2 * max(update.shape[1:]) ** 0.5
-            for weight, change in zip(weights, update.float().reshape(gradient.shape), strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(change.permute(0, 3, 1, 2), alpha=-group["lr"] * size)
+            changes = (update.float() * (group["lr"] * size)).reshape(gradient.shape).permute(0, 1, 4, 2, 3)
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(weights, changes.unbind())
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Recipe(BaseModel):
@@ -13,7 +13,15 @@ class Recipe(BaseModel):
     crop: int = Field(default=64, ge=16, le=1024, multiple_of=8)
     learning_rate: float = Field(default=1.5e-3, gt=0)
     variety: float = Field(default=0.35, ge=0, le=1)
-    """The share of samples with another T, a grey mask, noise or saturation."""
+    """The share of samples with a grey or unevenly open mask, noise or saturation."""
+    other_lengths: float = Field(default=0.2, ge=0, le=1)
+    """The share whose T is not the network's own, but lies between `shortest` and `longest`."""
+    shortest: int = Field(default=2, ge=2, le=64)
+    longest: int = Field(default=34, ge=2, le=64)
+    fast_scenes: float = Field(default=0.2, ge=0, le=1)
+    """About the share that show plain objects in fast motion."""
+    int8_share: float = Field(default=0.1, ge=0, le=1)
+    """The last part of the run, in which the denoisers round as in int8."""
     validate_every: int = Field(default=1000, ge=1)
     seed: int = Field(default=0, ge=0)
     noise: float = Field(default=0, ge=0, le=1)
@@ -21,5 +29,8 @@ class Recipe(BaseModel):
     mask_digest: str | None = None
     """Names that camera's mask, so that a run does not resume with another."""
 
-
-FINE_TUNING = {"steps": 3000, "learning_rate": 3e-4}
+    @model_validator(mode="after")
+    def _lengths_are_in_order(self) -> Recipe:
+        if self.shortest > self.longest:
+            raise ValueError("shortest must not exceed longest")
+        return self

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from subframes.export.training.footage import Footage
+from subframes.export.training.recipe import Recipe
 from subframes.export.training.scenes import draw_scene
 from subframes.imaging.masks import MaskKind, make_mask
 from subframes.imaging.temporal import knot_basis, knot_mask
@@ -29,66 +30,76 @@ class Sample(NamedTuple):
     """Each frame's share of the loss; none for frames that a short exposure leaves unused."""
 
 
-class OwnCamera(NamedTuple):
-    masks: np.ndarray
-    """`(planes, T, H, W)`"""
-    noise: float
-    """As a fraction of a subframe's white."""
+class Cameras(NamedTuple):
+    """What films the scenes. Colour footage is filmed through a Bayer filter too."""
+
+    knots: int
+    buckets: int = 1
+    recipe: Recipe = Recipe()
+    own_masks: np.ndarray | None = None
+    """`(planes, buckets, T, H, W)` of the user's camera, which is then the only one."""
 
 
-def draw_batch(
-    footage: Footage,
-    rng: np.random.Generator,
-    count: int,
-    knots: int,
-    size: int,
-    variety: float,
-    camera: OwnCamera | None = None,
-) -> Sample:
-    """`variety` is the share filmed by an arbitrary camera, not a clean binary one with T = `knots`."""
-    samples = [
-        _film_with(camera, footage, rng, knots, size)
-        if camera
-        else _draw_sample(footage, rng, knots, size, rng.random() < variety)
-        for _ in range(count)
-    ]
-    return Sample(*(np.stack(field).astype(np.float32) for field in zip(*samples, strict=True)))
+def draw_batch(footage: Footage, rng: np.random.Generator, count: int, size: int, cameras: Cameras) -> Sample:
+    draw = _draw_sample if cameras.own_masks is None else _film_with_own
+    return as_batch([draw(footage, rng, size, cameras) for _ in range(count)])
 
 
-def _film_with(
-    camera: OwnCamera, footage: Footage, rng: np.random.Generator, knots: int, size: int
-) -> Sample:
-    plane = camera.masks[rng.integers(len(camera.masks))]
-    rows, columns = ((rng.integers(max(1, n - size + 1)) + np.arange(size)) % n for n in plane.shape[1:])
-    mask, scene = plane[:, rows[:, None], columns], draw_scene(footage, rng, len(plane), size, fast_share=0.2)
-    noise = camera.noise * rng.uniform(0.5, 1.5) * rng.standard_normal((size, size), dtype=np.float32)
-    return _as_knots(np.einsum("thw,thw->hw", mask, scene) + noise, mask, NEVER_SATURATES, scene, knots)
+def as_batch(samples: list[Sample]) -> Sample:
+    return Sample(*(np.stack(field, dtype=np.float32) for field in zip(*samples, strict=True)))
 
 
-def _draw_sample(
-    footage: Footage, rng: np.random.Generator, knots: int, size: int, arbitrary: bool
-) -> Sample:
+def _film_with_own(footage: Footage, rng: np.random.Generator, size: int, cameras: Cameras) -> Sample:
+    assert cameras.own_masks is not None
+    plane = cameras.own_masks[rng.integers(len(cameras.own_masks))]
+    # On the network's own grid, as it will meet the mask. That also keeps a mosaic's colours.
+    rows, columns = (
+        (rng.integers(max(1, n - size + 1)) // 4 * 4 + np.arange(size)) % n for n in plane.shape[2:]
+    )
+    mask = plane[..., rows[:, None], columns]
+    scene = draw_scene(footage, rng, mask.shape[1], size, cameras.recipe.fast_scenes)
+    noise = (
+        cameras.recipe.noise
+        * rng.uniform(0.5, 1.5)
+        * rng.standard_normal((len(mask), size, size), np.float32)
+    )
+    return as_sample(
+        _filmed(mask, scene) + noise, mask, NEVER_SATURATES, scene, cameras.knots, footage.is_colour
+    )
+
+
+def _draw_sample(footage: Footage, rng: np.random.Generator, size: int, cameras: Cameras) -> Sample:
+    recipe, subframes = cameras.recipe, cameras.knots
+    arbitrary = rng.random() < recipe.variety
+
     def sometimes(chance: float) -> bool:
         return arbitrary and rng.random() < chance
 
-    subframes = round(knots * 2 ** rng.triangular(-2, 1, 2.2)) if sometimes(0.6) else knots
-    subframes = int(np.clip(subframes, 2, 64))
-    scene = draw_scene(footage, rng, subframes, size, fast_share=0.35 if arbitrary else 0.05)
+    if rng.random() < recipe.other_lengths:
+        subframes = round(np.exp(rng.uniform(np.log(recipe.shortest - 0.49), np.log(recipe.longest + 0.49))))
+    scene = draw_scene(footage, rng, subframes, size, recipe.fast_scenes * (1.75 if arbitrary else 0.25))
     if sometimes(0.15):  # Flickering light, or subframes of unequal length.
-        scene = scene * np.exp(gaussian_filter(rng.normal(0, 0.35, (subframes, 1, 1)), 1) - 0.15)
+        scene = scene * np.exp(
+            gaussian_filter(rng.normal(0, 0.35, (subframes, 1, 1)), 1) - 0.15, dtype=np.float32
+        )
     open_fraction = rng.uniform(0.22, 0.78) if sometimes(0.4) else 0.5
     kind = _MASK_KINDS[rng.integers(len(_MASK_KINDS))]
     tile = int(rng.choice([4, 8, 16]))
     mask = make_mask(scene.shape, kind, open_fraction=open_fraction, tile=tile, seed=rng).astype(np.float32)
     true_mask = mask
-    if sometimes(0.5):
+    if sometimes(0.5 if cameras.buckets == 1 else 0.15):  # Two-bucket sensors code in the pixel.
         mask = true_mask = _optical_mask(rng, subframes, size)
         if rng.random() < 0.6:
             true_mask = _miscalibrated(mask, rng)
     if rng.random() < 0.5:
         mask, true_mask = mask.swapaxes(1, 2), true_mask.swapaxes(1, 2)
+    leak = rng.uniform(0, 0.12) if cameras.buckets == 2 and sometimes(0.4) else 0
+    mask, true_mask = (
+        x[None] if cameras.buckets == 1 else leak + (1 - 2 * leak) * np.stack([x, 1 - x])
+        for x in (mask, true_mask)
+    )
 
-    measurement = np.einsum("thw,thw->hw", true_mask, scene)
+    measurement = _filmed(true_mask, scene)
     if sometimes(0.6):
         full_scale = float(mask.mean()) * subframes
         sigma, shot_share = full_scale * np.exp(rng.uniform(np.log(0.001), np.log(0.04))), rng.random()
@@ -101,23 +112,26 @@ def _draw_sample(
     if sometimes(0.12):
         ceiling = max(float(np.quantile(measurement, rng.uniform(0.75, 0.99))), 0.05)
         measurement = np.minimum(measurement, ceiling)
-    return _as_knots(measurement, mask, ceiling, scene, knots)
+    return as_sample(measurement, mask, ceiling, scene, cameras.knots, footage.is_colour)
 
 
-def _as_knots(
-    measurement: np.ndarray, mask: np.ndarray, ceiling: float, scene: np.ndarray, knots: int
+def _filmed(mask: np.ndarray, scene: np.ndarray) -> np.ndarray:
+    return np.einsum("bthw,thw->bhw", mask, scene)
+
+
+def as_sample(
+    measurement: np.ndarray, mask: np.ndarray, ceiling: float, scene: np.ndarray, knots: int, bayer: bool
 ) -> Sample:
-    subframes = len(mask)
+    """From `(B, H, W)` and `(B, T, H, W)` to what the network takes."""
+    buckets, subframes = mask.shape[:2]
     basis, to_knots = _basis_and_inverse(subframes, knots)
     mask, gain = knot_mask(mask, basis)
-    weight = basis.sum(axis=0) / subframes
-    return Sample(
-        gain * measurement,
-        mask,
-        np.array(0.9999 * gain * ceiling),
-        np.tensordot(to_knots, scene, axes=1),
-        weight,
-    )
+    # The margin outlasts rounding to half precision.
+    ceilings = np.full((buckets, 4) if bayer else buckets, 0.998 * gain * ceiling)
+    if buckets == 1:
+        measurement, mask, ceilings = measurement[0], mask[0], ceilings[0]
+    truth = np.tensordot(to_knots, scene, axes=1)
+    return Sample(gain * measurement, mask, ceilings, truth, basis.sum(axis=0) / subframes)
 
 
 @cache

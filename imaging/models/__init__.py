@@ -1,15 +1,46 @@
-"""Shipped models: for each, a checkpoint and one ONNX artifact per precision."""
+"""The shipped networks, each as a checkpoint and one ONNX artifact per precision, and which serves whom."""
+
+from __future__ import annotations
 
 from pathlib import Path
 
-SHIPPED_MODELS = ("fast",)
-_FOLDER = Path(__file__).parent
+import numpy as np
+
+MODELS = ("fast", "best")
+"""Each stands for whichever network suits the camera."""
+SHIPPED_MODELS = (*MODELS, "fast-long", "fast-colour", "fast-two-bucket", "fast-learned")
+FOLDER = Path(__file__).parent
+LEARNED_MASK_PATH = FOLDER / "fast-learned.mask.npz"
+SHORT_EXPOSURE = 8
 
 
-def artifact_path(model: str, precision: str) -> Path:
-    """`model` is the name of a shipped model, or a path."""
-    return _FOLDER / f"{model}.{precision}.onnx" if model in SHIPPED_MODELS else Path(model).expanduser()
+def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
+    """`mask` is `(P, B, T, H, W)`. A path, or the name of one network, comes back as it is."""
+    planes, buckets, subframes, *size = mask.shape
+    if model not in MODELS:
+        return model
+    if buckets == 2:
+        return "fast-two-bucket"
+    if subframes > SHORT_EXPOSURE:
+        return "fast-long"
+    if planes == 4:
+        return "fast-colour" if joint else model
+    if model == "fast" and np.array_equal(mask[0, 0], learned_mask(*size)):
+        return "fast-learned"
+    return model
 
 
-def checkpoint_path(model: str) -> Path:
-    return _FOLDER / f"{model}.pt" if model in SHIPPED_MODELS else Path(model).expanduser()
+def learned_mask(height: int, width: int) -> np.ndarray:
+    """The mask that `fast-learned` was trained with, repeated or cut to a size. T is 8."""
+    with np.load(LEARNED_MASK_PATH) as stored:
+        mask = stored["mask"]
+    return np.tile(mask, (1, -(-height // mask.shape[1]), -(-width // mask.shape[2])))[:, :height, :width]
+
+
+def artifact_path(network: str, precision: str) -> Path:
+    """`network` is the name of a shipped one, or a path."""
+    return FOLDER / f"{network}.{precision}.onnx" if network in SHIPPED_MODELS else Path(network).expanduser()
+
+
+def checkpoint_path(network: str) -> Path:
+    return FOLDER / f"{network}.pt" if network in SHIPPED_MODELS else Path(network).expanduser()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from subframes.imaging.masks import mask_blur
-from subframes.imaging.models import SHIPPED_MODELS
+from subframes.imaging.bayer import BayerOrder
+from subframes.imaging.models import MODELS
 from subframes.imaging.solvers.base import Estimate, Solver
 from subframes.imaging.solvers.methods import build_solver
 from subframes.imaging.solvers.net.artifact import WrongModelError
@@ -15,7 +15,6 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
-_NETWORKS_SUBFRAMES, _MOST_BLUR = range(6, 9), 0.3
 
 
 def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
@@ -24,25 +23,24 @@ def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
     return settings.method == "auto" and not lacks_named_gpu and not isinstance(error, WrongModelError)
 
 
-def _weakness_of_network(mask: np.ndarray, settings: SolverSettings) -> str | None:
-    """Where `bayes` measures better than the shipped model, unless a setting asks for the network."""
-    if settings.model not in SHIPPED_MODELS or (settings.provider, settings.precision) != ("auto", "auto"):
-        return None
-    if mask_blur(mask[0]) > _MOST_BLUR:
-        return "a blurred mask"
-    return None if mask.shape[2] in _NETWORKS_SUBFRAMES else f"{mask.shape[2]} subframes"
+def _bayes_is_better(mask: np.ndarray, settings: SolverSettings) -> bool:
+    """As measured against the shipped model, unless a setting asks for the network."""
+    is_left_open = (settings.provider, settings.precision, settings.still) == ("auto", "auto", None)
+    return is_left_open and settings.model in MODELS and mask.shape[1] == 2
 
 
 class AutoSolver(Solver):
-    def __init__(self, mask: np.ndarray, settings: SolverSettings, threads: int) -> None:
-        self._mask, self._settings, self._threads = mask, settings, threads
+    def __init__(
+        self, mask: np.ndarray, settings: SolverSettings, threads: int, order: BayerOrder | None
+    ) -> None:
+        self._mask, self._settings, self._threads, self._order = mask, settings, threads, order
         self._network: Solver | None = None
         self._fallback: Solver | None = None
         self._cause = ""
         self._until_retry: float = np.inf
         self._retry_interval = _FIRST_RETRY
-        if weakness := _weakness_of_network(mask, settings):
-            self._cause = f"the better choice for {weakness}"
+        if _bayes_is_better(mask, settings):
+            self._cause = "the better choice for two buckets"
             log.info("choosing bayes", cause=self._cause)
         else:
             try:
@@ -67,6 +65,10 @@ class AutoSolver(Solver):
         self.description = self._fallback_description()
         return self._bayes().solve(measurement, ceiling, posterior)
 
+    def forget(self) -> None:
+        if self._network:
+            self._network.forget()
+
     def _solve_with_network(self, measurement: np.ndarray, ceiling: np.ndarray) -> Estimate:
         self._network = self._network or self._build("net")
         estimate = self._network.solve(measurement, ceiling)
@@ -87,4 +89,6 @@ class AutoSolver(Solver):
         return f"{self._bayes().description}, {self._cause}"
 
     def _build(self, method: str) -> Solver:
-        return build_solver(self._mask, self._settings.model_copy(update={"method": method}), self._threads)
+        return build_solver(
+            self._mask, self._settings.model_copy(update={"method": method}), self._threads, self._order
+        )

@@ -27,8 +27,11 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
-        """A pure function of its arguments.
+        """A pure function of its arguments, unless `still` is set.
 
         `measurement` is `(P, B, H, W)`: finite, contiguous float32, and scaled so that each plane's white
         is about 1. A value at or above `ceiling`, `(P, B)`, is saturated and only a lower bound.
         """
+
+    def forget(self) -> None:  # noqa: B027
+        """Makes the next result independent of earlier measurements."""

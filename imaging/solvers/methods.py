@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
+from subframes.imaging.bayer import BayerOrder
 from subframes.imaging.solvers.base import Solver
 from subframes.imaging.solvers.settings import SolverSettings
 
 
-def build_solver(mask: np.ndarray, settings: SolverSettings, threads: int) -> Solver:
+def build_solver(
+    mask: np.ndarray, settings: SolverSettings, threads: int, order: BayerOrder | None = None
+) -> Solver:
     if settings.method == "auto":
         from subframes.imaging.solvers.auto import AutoSolver
 
-        return AutoSolver(mask, settings, threads)
+        return AutoSolver(mask, settings, threads, order)
     if settings.method == "net":
         from subframes.imaging.solvers.net.solver import NetSolver
 
-        return NetSolver(mask, settings, threads)
+        return NetSolver(mask, settings, threads, order)
     if settings.method == "bayes":
         from subframes.imaging.solvers.bayes import BayesSolver
 

@@ -20,6 +20,11 @@ class SolverSettings(BaseModel):
     provider: Provider = "auto"
     precision: Precision | Literal["auto"] = "auto"
     """Which artifact of a shipped model to run."""
+    planes: Literal["joint", "apart"] = "joint"
+    """Whether a shipped model solves the four Bayer planes together. Other methods solve them apart."""
+    still: float | None = Field(default=None, gt=0, le=1)
+    """For a fixed camera: a network reuses its earlier frames wherever the measurement has changed by less
+    than this share of white. Off if left out."""
     steps: int | None = Field(default=None, ge=1, le=10_000)
     """Iterations of a training-free method; its own default if left out."""
     priors: Literal["default", "paper"] = "default"

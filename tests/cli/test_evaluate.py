@@ -46,7 +46,7 @@ def test_a_network_runs_once_for_each_model(methods, models, expected):
 
 
 def test_the_table_and_the_picture_show_each_model(bundle):
-    shutil.copy(artifact_path("fast", "fp32"), bundle / "mine.onnx")
+    shutil.copy(artifact_path("fast", "int8"), bundle / "mine.onnx")
     options = ("--model", "fast", "--model", "mine.onnx", "--picture", "p.png", "--frame", 11, "--json")
     scores = json.loads(subframes("evaluate", "a.npz", *options, cwd=bundle).stdout)
     assert [score["method"].split(", ")[1] for score in scores] == ["fast", "mine.onnx"]

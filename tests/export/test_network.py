@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from subframes import make_mask
+from subframes.export.network.layers import Rounding, choose_limits
 from subframes.export.network.layout import fold_cells, unfold_cells
+from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.training.muon import orthogonalise
@@ -89,3 +91,32 @@ def test_muon_evens_out_singular_values(shape, seed):
     )
     singular = torch.linalg.svdvals(orthogonalise(matrices))
     assert singular.min() > 0.6 and singular.max() < 1.25
+
+
+@pytest.mark.parametrize("leak", [0, 0.2])
+@torch.no_grad()
+def test_the_projection_fits_both_buckets(leak):
+    code = torch.tensor(make_mask((8, 12, 16), "tiled"), dtype=torch.float32)
+    mask = leak + (1 - 2 * leak) * torch.stack([code, 1 - code])[None]
+    y = (mask * torch.rand(code.shape)).sum(2)
+    frames = random_network("fast", stages=2, denoiser="paper", buckets=2)(y, mask, torch.full((1, 2), 1e4))
+    assert torch.allclose((mask * frames[:, None]).sum(2), y, atol=0.03)
+
+
+@given(st.integers(0, 100))
+def test_rounding_keeps_to_256_levels_with_zero_among_them(seed):
+    values = torch.randn(5000, generator=torch.Generator().manual_seed(seed)) + seed / 50
+    values[0], rounding = 0, Rounding()
+    choose_limits(rounding, lambda: rounding(values))
+    rounded = rounding(values.requires_grad_())
+    assert len(rounded.detach().round(decimals=4).unique()) <= 300 and rounded[0] == 0
+    assert (rounded - values).abs().median() < 0.02
+    assert torch.autograd.grad(rounded.sum(), values)[0].mean() > 0.99
+
+
+@given(st.integers(8, 40), st.integers(8, 40), st.floats(0, 0.99), st.floats(0, 0.99))
+def test_windows_of_a_learned_mask_keep_its_grid(height, width, row, column):
+    mask = LearnedMask(2, height, width)
+    mask.own.data.zero_(), mask.shared.data.normal_()
+    window = mask.windows(torch.tensor([[row, column]]), 48)[0]
+    assert torch.equal(window, mask()[:, :8, :8].repeat(1, 6, 6))

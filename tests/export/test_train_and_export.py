@@ -1,7 +1,11 @@
 import json
+import multiprocessing
 import os
 import re
+import shutil
 import signal
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,15 +14,28 @@ import torch
 from helpers import json_lines, running, scene_frames, subframes
 from PIL import Image
 
-from subframes import Camera, InputError, Reconstructor, RunError, make_mask, psnr, reconstruct, simulate
+from subframes import (
+    Camera,
+    InputError,
+    Reconstructor,
+    RunError,
+    make_mask,
+    psnr,
+    read_mask,
+    reconstruct,
+    simulate,
+)
 from subframes.export import artifact
 from subframes.export.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
+from subframes.export.training.feeds import PooledFeed
 from subframes.export.training.footage import built_in_footage, find_sources
+from subframes.export.training.recipe import Recipe
+from subframes.export.training.samples import Cameras, draw_batch
 from subframes.imaging.files.video_out import VideoWriter
 from subframes.imaging.files.video_settings import VideoSettings
-from subframes.imaging.models import artifact_path, checkpoint_path
+from subframes.imaging.models import SHIPPED_MODELS, artifact_path, checkpoint_path
 
 TINY = "--stages 2 --width 16 --lower-width 16 --blocks 1 --crop 32 --batch 4 --threads 1".split()  # noqa: SIM905
 
@@ -76,8 +93,9 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_shipped_artifacts_suit_old_runtimes(precision):
-    model = onnx.load(artifact_path("fast", precision))
+@pytest.mark.parametrize("name", SHIPPED_MODELS)
+def test_shipped_artifacts_suit_old_runtimes(name, precision):
+    model = onnx.load(artifact_path(name, precision))
     assert model.ir_version == 8 and [(entry.domain, entry.version) for entry in model.opset_import] == [
         ("", 17)
     ]
@@ -100,7 +118,7 @@ def test_a_baked_mask_serves_itself_and_refuses_any_other(tmp_path, precision, b
     artifact.export_artifact(network, tmp_path / "baked.onnx", precision, camera, built_in_footage())
     measurements = simulate(scene_frames(8, (46, 62), colour=bool(bayer)), camera)
     baked = reconstruct(measurements, camera, method="net", model=model, provider="cpu")
-    assert psnr(baked, reconstruct(measurements, camera, precision="fp32")).min() > 35
+    assert psnr(baked, reconstruct(measurements, camera, precision="fp32", planes="apart")).min() > 35
     other = camera.mask.copy()
     other[3, 5, 7] = 1 - other[3, 5, 7]
     for method in ("net", "auto"):
@@ -123,7 +141,7 @@ def test_the_papers_form_exports_and_runs(tmp_path):
 
 def test_an_artifact_that_disagrees_is_not_written(tmp_path, monkeypatch):
     network = load_checkpoint(checkpoint_path("fast")).network
-    monkeypatch.setattr(artifact, "with_constants_folded", lambda _: UnrolledNetwork(network.settings))
+    monkeypatch.setattr(artifact, "with_constants_folded", lambda *_, **__: UnrolledNetwork(network.settings))
     with pytest.raises(RunError, match="disagrees with PyTorch"):
         artifact.export_artifact(network, tmp_path / "a.onnx", "fp32", None, built_in_footage())
     assert not list(tmp_path.iterdir())
@@ -176,3 +194,58 @@ def test_fine_tuning_to_a_mask_reports_its_gain(footage, tmp_path):
     output = subframes("train", footage, "-o", "a.pt", *options, cwd=tmp_path)
     before, after = map(float, re.findall(r"([\d.]+) dB", output.stdout))
     assert after > before + 0.1
+
+
+def test_a_learned_mask_is_trained_and_exported_in_every_form(footage, tmp_path):
+    options = ["--learn-mask", "--size", "24x40", "--subframes", 4, "--steps", 60, *TINY]
+    output = subframes("train", footage, "-o", "a.pt", *options, "--learning-rate", 0.005, cwd=tmp_path)
+    before, after = map(float, re.findall(r"([\d.]+) dB", output.stdout))
+    assert after > before + 0.5
+    subframes("export", "a.pt", "-o", "a.onnx", "--precision", "int8", cwd=tmp_path)
+    mask = np.load(tmp_path / "a.mask.npy")
+    assert mask.shape == (4, 24, 40) and set(np.unique(mask)) == {0, 1}
+    assert Image.open(tmp_path / "a.mask/00.png").mode == "1"
+    for name in ("a.mask.mat", "a.mask"):
+        assert np.array_equal(Camera(read_mask(tmp_path / name)).mask, mask)
+    frames, model = scene_frames(4, (24, 40)), str(tmp_path / "a.onnx")
+    assert psnr(reconstruct(simulate(frames, Camera(mask)), Camera(mask), model=model), frames).mean() > 18
+    with pytest.raises(InputError, match="another mask"):
+        Reconstructor(Camera(make_mask(mask.shape)), model=model)
+
+
+def test_a_two_bucket_colour_network_trains_exports_and_runs(footage, tmp_path):
+    subframes("train", footage, "-o", "a.pt", "--buckets", 2, "--colour", "--steps", 10, *TINY, cwd=tmp_path)
+    network = load_checkpoint(tmp_path / "a.pt").network
+    artifact.export_artifact(network, tmp_path / "a.onnx", "int8", None, built_in_footage(colour=True))
+    frames = np.broadcast_to(np.float32([200, 100, 30]), (8, 22, 30, 3))
+    camera = Camera(make_mask((8, 22, 30)), bayer="GBRG", buckets=2)
+    solved = reconstruct(simulate(frames, camera), camera, method="net", model=str(tmp_path / "a.onnx"))
+    assert psnr(solved, frames).min() > 30
+
+
+def test_files_of_format_1_still_work(footage, tmp_path):
+    stored = Path(__file__).parent / "format-1"
+    camera = Camera(make_mask((8, 16, 16)))
+    expected = np.load(stored / "frames.npy")
+    measurement = camera.forward(np.tile(np.linspace(0, 1, 16, dtype=np.float32), (8, 16, 1)))
+    network = load_checkpoint(stored / "checkpoint.pt").network
+    artifact.export_artifact(network, tmp_path / "a.onnx", "fp32", None, built_in_footage())
+    for model in (stored / "artifact.onnx", tmp_path / "a.onnx"):
+        assert np.allclose(
+            reconstruct(measurement, camera, method="net", model=str(model)), expected, atol=1e-4
+        )
+    shutil.copy(stored / "checkpoint.pt", tmp_path)
+    assert (
+        "for 9 steps" in subframes("train", footage, "-o", "checkpoint.pt", "--steps", 9, cwd=tmp_path).stdout
+    )
+
+
+def test_the_pooled_feed_gives_true_samples_in_every_view():
+    cameras = Cameras(8, recipe=Recipe(variety=0, other_lengths=0))
+    draw = partial(draw_batch, built_in_footage(), size=16, cameras=cameras)
+    feed = PooledFeed(lambda rng, count: draw(rng, count), 4, [0], 1, 8, torch.device("cpu"))
+    for seed in range(30):
+        measurement, mask, _, truth, _ = feed(np.random.default_rng(seed))
+        assert torch.allclose((mask.float() * truth).sum(1), measurement, atol=0.01)
+    feed.close()
+    assert not multiprocessing.active_children()

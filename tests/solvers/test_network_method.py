@@ -7,7 +7,6 @@ import pytest
 from helpers import scene_frames
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.ndimage import gaussian_filter
 
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
 from subframes.imaging.bayer import BAYER_ORDERS
@@ -59,11 +58,15 @@ def test_tiles_put_every_pixel_back(rows, columns, multiple):
     )
 
 
-def test_tiles_leave_no_seam(monkeypatch):
-    frames, camera = scene_frames(8, (150, 201)), Camera(make_mask((8, 150, 201)))
-    whole = reconstruct(simulate(frames, camera), camera, precision="fp32")
+@pytest.mark.parametrize(("model", "bayer"), [("fast", None), ("fast", "GBRG"), ("best", None)])
+def test_tiles_leave_no_seam(monkeypatch, model, bayer):
+    frames, camera = (
+        scene_frames(8, (150, 201), colour=bool(bayer)),
+        Camera(make_mask((8, 150, 201)), bayer=bayer),
+    )
+    whole = reconstruct(simulate(frames, camera), camera, model=model, precision="fp32")
     monkeypatch.setattr(solver, "MOST_SIDE", 100)
-    tiled = reconstruct(simulate(frames, camera), camera, precision="fp32")
+    tiled = reconstruct(simulate(frames, camera), camera, model=model, precision="fp32")
     worst_line = max(np.sqrt(np.mean((tiled - whole) ** 2, axis=axes)).max() for axes in ((0, 1), (0, 2)))
     assert 0 < worst_line < 0.3 * np.sqrt(np.mean((whole - frames) ** 2))
 
@@ -143,7 +146,8 @@ def test_a_gpu_on_which_no_provider_starts_is_passed_over(monkeypatch, tmp_path)
 
 def test_each_model_and_size_has_its_own_engine_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    cases = [(b"weights", 64), (b"weights", 64), (b"retrained", 64), (b"weights", 128)]
+    fast, best = (artifact_path(name, "fp32") for name in ("fast", "best"))
+    cases = [(fast, 64), (fast, 64), (best, 64), (fast, 128)]
     chains = [providers.provider_chain(model, "tensorrt", {"height": height}) for model, height in cases]
     assert [name for name, _ in chains[0]] == list(providers.PROVIDERS.values())
     first, again, *others = (chain[0][1]["trt_engine_cache_path"] for chain in chains)
@@ -165,14 +169,14 @@ def test_auto_falls_back_from_a_damaged_model_but_not_from_a_mistyped_name(tmp_p
 
 
 def test_auto_falls_back_for_a_camera_that_the_network_does_not_fit():
-    assert "two" in Reconstructor(Camera(CAMERA.mask, buckets=2)).description.partition("fallback")[2]
+    description = Reconstructor(Camera(CAMERA.mask, buckets=2), model="fast-long").description
+    assert "two" in description.partition("fallback")[2]
 
 
 def test_auto_takes_bayes_where_that_is_better():
-    blurred = Camera(gaussian_filter(CAMERA.mask, (0, 0.8, 0.8)))
-    assert Reconstructor(blurred).description.endswith("steps, the better choice for a blurred mask")
-    assert Reconstructor(Camera(CAMERA.mask[:4])).description.startswith("bayes")
-    assert Reconstructor(blurred, provider="cpu").description.startswith("net")
+    camera = Camera(CAMERA.mask, buckets=2)
+    assert Reconstructor(camera).description.endswith("the better choice for two buckets")
+    assert Reconstructor(camera, provider="cpu").description.startswith("net")
 
 
 @pytest.mark.parametrize("fault", ["raises", "gives NaN"])

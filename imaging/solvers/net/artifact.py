@@ -1,10 +1,10 @@
-"""What an ONNX artifact says about itself, and how a mask is put to it."""
+"""What an ONNX artifact says about itself."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
@@ -12,9 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 from subframes.errors import InputError
 from subframes.imaging.masks import mask_digest
 from subframes.imaging.solvers.settings import Precision
-from subframes.imaging.temporal import knot_basis, knot_mask
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "subframes"
 
 
@@ -30,6 +29,9 @@ class ArtifactInfo(BaseModel):
     """Frames that the network solves for."""
     size_multiple: int = Field(ge=1, le=256)
     precision: Precision
+    buckets: Literal[1, 2] = 1
+    bayer: bool = False
+    """It takes an RGGB mosaic, not single planes."""
     baked_mask: str | None = None
     """The digest of the mask inside the file, if there is one."""
     network: dict[str, Any] = {}
@@ -52,8 +54,11 @@ class ArtifactInfo(BaseModel):
 
     def check_serves(self, mask: np.ndarray, path: Path) -> None:
         """`mask` is `(P, B, T, H, W)`."""
-        if mask.shape[1] != 1:
-            raise InputError(f"{path.name} is for one bucket, but the camera has two; use method bayes")
+        if mask.shape[1] != self.buckets:
+            own, cameras = ("one bucket", "two") if self.buckets == 1 else ("two buckets", "one")
+            raise InputError(f"{path.name} is for {own}, but the camera has {cameras}")
+        if self.bayer and len(mask) == 1:
+            raise WrongModelError(f"{path} is for a Bayer camera, but this one is monochrome")
         if self.is_foreign and mask.shape[2] != self.subframes:
             raise WrongModelError(
                 f"{path} is for {self.subframes} subframes, but the mask has {mask.shape[2]}"
@@ -67,25 +72,3 @@ class ArtifactInfo(BaseModel):
 
 class _Versioned(BaseModel):
     format: int
-
-
-class NetworkMask(NamedTuple):
-    mask: np.ndarray
-    """`(P, K, H', W')`: for the network's K frames, and padded."""
-    gain: float
-    """What to multiply the measurement by."""
-    basis: np.ndarray
-    """`(T, K)`: subframes from the network's frames."""
-
-
-def network_mask(mask: np.ndarray, info: ArtifactInfo) -> NetworkMask:
-    """`mask` is `(P, 1, T, H, W)`."""
-    basis = knot_basis(mask.shape[2], info.subframes)
-    planes, gains = zip(*(knot_mask(plane, basis) for plane in mask[:, 0]), strict=True)
-    return NetworkMask(padded(np.stack(planes), info.size_multiple), gains[0], basis)
-
-
-def padded(planes: np.ndarray, multiple: int) -> np.ndarray:
-    """Mirroring mask and measurement alike gives a true measurement of a mirrored scene."""
-    extra = [(0, -length % multiple) for length in planes.shape[-2:]]
-    return np.pad(planes, [(0, 0)] * (planes.ndim - 2) + extra, "symmetric") if np.any(extra) else planes

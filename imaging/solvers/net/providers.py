@@ -63,7 +63,7 @@ def read_metadata(path: Path) -> dict[str, str]:
         ) from error
 
 
-def open_session(model: bytes, provider: str, threads: int, sizes: dict[str, int]) -> Any:
+def open_session(model: Path, provider: str, threads: int, sizes: dict[str, int]) -> Any:
     """`sizes` fixes the model's free dimensions, which folds its shape arithmetic away."""
     check_provider(provider)
     runtime = onnx_runtime()
@@ -71,6 +71,7 @@ def open_session(model: bytes, provider: str, threads: int, sizes: dict[str, int
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Threads spin between the operators of one run, which are short, and sleep between runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_mem_pattern = "height" in sizes  # It would keep a plan for every size that it meets.
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     if provider != "cpu" and hasattr(runtime, "preload_dlls"):
@@ -92,7 +93,7 @@ def check_in_use(session: Any, provider: str) -> None:
         raise ProviderError(f"provider {provider}: ONNX Runtime could not start it, and took {in_use}")
 
 
-def provider_chain(model: bytes, provider: str, sizes: dict[str, int]) -> list[tuple[str, dict[str, Any]]]:
+def provider_chain(model: Path, provider: str, sizes: dict[str, int]) -> list[tuple[str, dict[str, Any]]]:
     """The provider with its options, then those that take any operator which it lacks."""
     chain: list[tuple[str, dict[str, Any]]] = [(PROVIDERS["cpu"], {})]
     if provider != "cpu":
@@ -100,7 +101,7 @@ def provider_chain(model: bytes, provider: str, sizes: dict[str, int]) -> list[t
     if provider == "tensorrt":
         options: dict[str, Any] = {"trt_fp16_enable": True, "trt_engine_cache_enable": True}
         folder = engine_cache_folder(
-            model, [options, sizes, onnx_runtime().__version__, gpu.first_gpu_name()]
+            model.read_bytes(), [options, sizes, onnx_runtime().__version__, gpu.first_gpu_name()]
         )
         chain.insert(0, (PROVIDERS["tensorrt"], options | {"trt_engine_cache_path": str(folder)}))
     return chain

@@ -10,18 +10,20 @@ from subframes.imaging.solvers.net.providers import onnx_runtime
 
 
 class BoundRunner:
-    """`masks` is `(P, K, H, W)`. Planes run one at a time, which suits the cache, unless baked in."""
+    """Takes arrays as `Layout` gives them. Unless baked in, images run singly, which suits the cache."""
 
-    def __init__(self, session: Any, device: str, masks: np.ndarray, is_baked: bool) -> None:
+    def __init__(
+        self, session: Any, device: str, masks: np.ndarray, ceiling: np.ndarray, is_baked: bool
+    ) -> None:
         def on_device(array: np.ndarray) -> Any:
             return onnx_runtime().OrtValue.ortvalue_from_numpy(array, device, 0)
 
-        planes, _, height, width = masks.shape
+        planes, *buckets, knots, height, width = masks.shape
         batch = planes if is_baked else 1
         self._session = session
-        self._frames = np.empty(masks.shape, np.float32)
-        self._measurement = on_device(np.zeros((batch, height, width), np.float32))
-        self._ceiling = on_device(np.zeros(batch, np.float32))
+        self._frames = np.empty((planes, knots, height, width), np.float32)
+        self._measurement = on_device(np.zeros((batch, *buckets, height, width), np.float32))
+        self._ceiling = on_device(np.zeros((batch, *ceiling.shape[1:]), np.float32))
         self._runs = []
         for first in range(0, planes, batch):
             chosen, binding = slice(first, first + batch), session.io_binding()
@@ -35,7 +37,7 @@ class BoundRunner:
             self._runs.append((chosen, binding, mask))  # A binding does not keep its values alive.
 
     def __call__(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-        """`(P, H, W)` and `(P,)` to `(P, K, H, W)`, which the next call overwrites."""
+        """Returns `(N, K, H, W)`, which the next call overwrites."""
         for chosen, binding, _ in self._runs:
             self._measurement.update_inplace(np.ascontiguousarray(measurement[chosen], np.float32))
             self._ceiling.update_inplace(np.ascontiguousarray(ceiling[chosen], np.float32))

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from subframes.errors import RunError
-from subframes.imaging.models import SHIPPED_MODELS, artifact_path
+from subframes.imaging.bayer import BayerOrder
+from subframes.imaging.models import SHIPPED_MODELS, artifact_path, network_for
 from subframes.imaging.solvers.base import Estimate, Solver
 from subframes.imaging.solvers.net import providers
-from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError, network_mask, padded
+from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError
+from subframes.imaging.solvers.net.layout import Layout
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.net.runner import BoundRunner
 from subframes.imaging.solvers.net.tiling import MOST_SIDE, Tiling
@@ -28,23 +30,33 @@ def check_network(mask: np.ndarray, settings: SolverSettings) -> None:
 
 def _choose_artifact(mask: np.ndarray, settings: SolverSettings, provider: str) -> tuple[Path, ArtifactInfo]:
     precision = providers.BEST_PRECISION[provider] if settings.precision == "auto" else settings.precision
-    path = artifact_path(settings.model, precision)
-    if settings.model not in SHIPPED_MODELS and not path.is_file():
-        shipped = " or ".join(f"`{name}`" for name in SHIPPED_MODELS)
-        raise WrongModelError(f"{path}: no such model; name {shipped}, or a file from `subframes export`")
+    path = artifact_path(network_for(settings.model, mask, settings.planes == "joint"), precision)
+    if not path.is_file():
+        raise WrongModelError(
+            f"{path}: no such model; name `fast`, `best`, or a file from `subframes export`"
+        )
     providers.check_provider(provider)
     info = ArtifactInfo.from_metadata(providers.read_metadata(path), path)
     info.check_serves(mask, path)
     if settings.precision not in ("auto", info.precision):
         raise WrongModelError(f"{path} is {info.precision}, not {settings.precision}; leave `precision` out")
+    if info.bayer and settings.planes == "apart":
+        raise WrongModelError(f"{path} solves Bayer planes jointly; leave `planes` out")
+    if settings.still is not None:
+        if info.baked_mask or info.is_foreign:
+            raise WrongModelError(f"{path} solves only whole frames; leave `still` out")
+        if provider != "cpu":
+            raise ProviderError(f"provider {provider}: `still` is for the CPU")
     if info.precision == "int8" and provider != "cpu":
         raise ProviderError(f"provider {provider}: {path.name} is int8, which is for the CPU")
     return path, info
 
 
 class NetSolver(Solver):
-    def __init__(self, mask: np.ndarray, settings: SolverSettings, threads: int) -> None:
-        self._shape = mask.shape
+    def __init__(
+        self, mask: np.ndarray, settings: SolverSettings, threads: int, order: BayerOrder | None
+    ) -> None:
+        self._order = order
         passed_over: list[str] = []
         for provider in providers.PROVIDERS if settings.provider == "auto" else [settings.provider]:
             try:
@@ -58,33 +70,46 @@ class NetSolver(Solver):
 
     def _open(self, mask: np.ndarray, settings: SolverSettings, provider: str, threads: int) -> None:
         path, self._info = _choose_artifact(mask, settings, provider)
-        masks, self._gain, self._basis = network_mask(mask, self._info)
-        is_baked = self._info.baked_mask is not None
+        self._layout = Layout(mask, self._info, self._order)
+        size, is_baked = self._layout.mask.shape[-2:], self._info.baked_mask is not None
         most_side = MOST_SIDE if provider == "cpu" else _MOST_GPU_SIDE
         if is_baked or self._info.is_foreign:  # Nothing says how far a user's own model looks.
-            most_side = max(masks.shape[2:]) + most_side
-        self._tiling = Tiling(masks.shape[2:], self._info.size_multiple, most_side)
-        masks = self._tiling.cut(masks)
-        sizes = {"planes": 1, "height": masks.shape[2], "width": masks.shape[3]}
-        session = providers.open_session(path.read_bytes(), provider, threads, sizes)
-        device = "cpu" if provider == "cpu" else "cuda"
+            most_side = max(size) + most_side
+        self._tiling = Tiling(size, self._info.size_multiple, most_side)
+        masks, self._sparing = self._tiling.cut(self._layout.mask), None
+        if settings.still is not None:
+            from subframes.imaging.solvers.net.sparing import Sparing  # SciPy is slow to import.
+
+            any_size = providers.open_session(path, provider, threads, {"planes": 1})
+            self._sparing = Sparing(self._run_whole, any_size, self._layout.mask, settings.still, most_side)
+        del self._layout.mask  # The runner holds it as tiles.
+        sizes = {"planes": 1, "height": masks.shape[-2], "width": masks.shape[-1]}
+        session = providers.open_session(path, provider, threads, sizes)
+        device, ceiling = (
+            "cpu" if provider == "cpu" else "cuda",
+            self._layout.ceiling(np.full(mask.shape[:2], 1e4)),
+        )
         try:
-            self._run = BoundRunner(session, device, masks, is_baked)
+            self._run = BoundRunner(session, device, masks, ceiling, is_baked)
             # The first run builds the engine and sizes the buffers, and is where a provider may still fail.
-            self._run(0.5 * masks.sum(axis=1), np.full(len(masks), 1e4))
+            self._run_whole(self._layout.measurement(0.5 * mask.sum(axis=2)), ceiling)
         except Exception as error:
             raise ProviderError(f"provider {provider}: {path.name} does not run ({error})") from error
         providers.check_in_use(session, provider)
-        self.description = f"net, {Path(settings.model).name}, {self._info.precision}, {provider}"
+        name = path.name.split(".")[0] if settings.model in SHIPPED_MODELS else path.name
+        self.description = f"net, {name}, {self._info.precision}, {provider}"
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
-        *_, subframes, height, width = self._shape
-        tiles = self._tiling.cut(padded(self._gain * measurement[:, 0], self._info.size_multiple))
-        knots = self._run(tiles, self._gain * ceiling[:, 0].repeat(len(tiles) // len(ceiling)))
-        knots = self._tiling.join(knots)[..., :height, :width]
+        run = self._sparing or self._run_whole
+        knots = run(self._layout.measurement(measurement), self._layout.ceiling(ceiling))
         if not np.isfinite(knots.sum()):
             raise RunError(f"the network ({self.description}) gave NaN or infinite values")
-        if subframes <= self._info.subframes:
-            return Estimate(knots[:, :subframes])
-        frames = self._basis @ knots.reshape(*knots.shape[:2], -1)
-        return Estimate(frames.reshape(-1, subframes, height, width))
+        return Estimate(self._layout.frames(knots))
+
+    def forget(self) -> None:
+        if self._sparing:
+            self._sparing.forget()
+
+    def _run_whole(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+        tiles = self._tiling.cut(measurement)
+        return self._tiling.join(self._run(tiles, ceiling.repeat(len(tiles) // len(ceiling), axis=0)))
