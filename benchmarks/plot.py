@@ -61,7 +61,7 @@ if __name__ == "__main__":
             axes.annotate(
                 name,
                 point,
-                (0, 6 if points is measured else -13),
+                (0, -13 if points is measured else 6),
                 textcoords="offset points",
                 ha="center",
                 size=8,
@@ -71,6 +71,7 @@ if __name__ == "__main__":
     axes.set(
         xscale="log",
         xlim=(0.002, 100),
+        ylim=(27.5, 41),
         xlabel="Seconds for a 256x256x8 measurement",
         ylabel="Three-scene score, dB",
     )

@@ -5,5 +5,5 @@ camera:
   fps: 30
 nodes:
   capture:     {type: capture.simulate, measurements: 10, bits: 12, noise: 0.01}
-  reconstruct: {type: reconstruct, input: capture, method: net}   # `bayes` is finer, and slower
+  reconstruct: {type: reconstruct, input: capture}
   video:       {type: record.video, input: reconstruct, directory: out/video}
