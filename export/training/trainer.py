@@ -91,7 +91,7 @@ class Trainer:
         batch = [*self._feed(rng), self._places(rng, recipe.batch)]
         self._set_rounding(self.progress >= 1 - recipe.int8_share)
         warm_up = min(1, (self.steps_done + 1) / min(_WARM_UP_STEPS, recipe.steps / 10))
-        self._rates.copy_(self._relative_rates * (recipe.learning_rate * warm_up * max(0, 1 - self.progress)))
+        self._rates.copy_(self._relative_rates * (recipe.learning_rate * warm_up * (1 - self.progress)))
         psnr = float(self._learn(*batch))
         if not math.isfinite(psnr):
             raise RunError(
@@ -162,7 +162,7 @@ class Trainer:
                 optimiser.step()
             if self._mask:
                 self._mask.limit()
-            return _mean_psnr(errors) + 0 * norm
+            return _mean_psnr(errors) + 0 * norm  # NaN if the gradients are, with no wait for the device.
 
         return Replayed(learn) if on_gpu else learn
 

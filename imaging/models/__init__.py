@@ -9,9 +9,9 @@ import numpy as np
 MODELS = ("fast", "best")
 """Each stands for whichever network suits the camera."""
 SHIPPED_MODELS = (*MODELS, "fast-long", "fast-colour", "fast-two-bucket", "fast-learned")
-FOLDER = Path(__file__).parent
-LEARNED_MASK_PATH = FOLDER / "fast-learned.mask.npz"
-SHORT_EXPOSURE = 8
+_FOLDER = Path(__file__).parent
+LEARNED_MASK_PATH = _FOLDER / "fast-learned.mask.npz"
+_SHORT_EXPOSURE = 8
 
 
 def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
@@ -21,11 +21,11 @@ def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
         return model
     if buckets == 2:
         return "fast-two-bucket"
-    if subframes > SHORT_EXPOSURE:
+    if subframes > _SHORT_EXPOSURE:
         return "fast-long"
     if planes == 4:
         return "fast-colour" if joint else model
-    if model == "fast" and np.array_equal(mask[0, 0], learned_mask(*size)):
+    if model == "fast" and subframes == _SHORT_EXPOSURE and np.array_equal(mask[0, 0], learned_mask(*size)):
         return "fast-learned"
     return model
 
@@ -39,8 +39,10 @@ def learned_mask(height: int, width: int) -> np.ndarray:
 
 def artifact_path(network: str, precision: str) -> Path:
     """`network` is the name of a shipped one, or a path."""
-    return FOLDER / f"{network}.{precision}.onnx" if network in SHIPPED_MODELS else Path(network).expanduser()
+    return (
+        _FOLDER / f"{network}.{precision}.onnx" if network in SHIPPED_MODELS else Path(network).expanduser()
+    )
 
 
 def checkpoint_path(network: str) -> Path:
-    return FOLDER / f"{network}.pt" if network in SHIPPED_MODELS else Path(network).expanduser()
+    return _FOLDER / f"{network}.pt" if network in SHIPPED_MODELS else Path(network).expanduser()
