@@ -9,34 +9,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from subframes.errors import InputError, RunError
-    from subframes.imaging.camera import Camera
+    from subframes.imaging.camera.masks import make_mask
+    from subframes.imaging.camera.model import Camera
+    from subframes.imaging.evaluation.metrics import psnr, ssim
     from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
     from subframes.imaging.files.camera_file import load_camera
-    from subframes.imaging.masks import make_mask
-    from subframes.imaging.reconstruction import Reconstructor, reconstruct
-    from subframes.imaging.scores import psnr, ssim
-    from subframes.imaging.simulation import simulate
+    from subframes.imaging.simulation.simulator import simulate
+    from subframes.imaging.solvers.reconstructor import Reconstructor, reconstruct
     from subframes.pipeline.node import Node, Observer, Params, Source
 
 # Loaded on first use, so that the command line and each node's process start quickly.
 _HOMES = {
-    "Camera": "imaging.camera",
+    "Camera": "imaging.camera.model",
     "InputError": "errors",
     "Node": "pipeline.node",
     "Observer": "pipeline.node",
     "Params": "pipeline.node",
-    "Reconstructor": "imaging.reconstruction",
+    "Reconstructor": "imaging.solvers.reconstructor",
     "RunError": "errors",
     "Source": "pipeline.node",
     "load_camera": "imaging.files.camera_file",
-    "make_mask": "imaging.masks",
+    "make_mask": "imaging.camera.masks",
     "open_frames": "imaging.files.arrays",
     "open_measurements": "imaging.files.arrays",
-    "psnr": "imaging.scores",
+    "psnr": "imaging.evaluation.metrics",
     "read_mask": "imaging.files.arrays",
-    "reconstruct": "imaging.reconstruction",
-    "simulate": "imaging.simulation",
-    "ssim": "imaging.scores",
+    "reconstruct": "imaging.solvers.reconstructor",
+    "simulate": "imaging.simulation.simulator",
+    "ssim": "imaging.evaluation.metrics",
 }
 __all__ = list(_HOMES)
 

@@ -16,7 +16,7 @@ from subframes.export.checkpoint import Checkpoint
 from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.export.training.footage import load_footage
+from subframes.export.training.dataset import load_footage
 from subframes.export.training.recipe import Recipe
 from subframes.export.training.trainer import Trainer, prepare_torch
 

@@ -9,8 +9,8 @@ import numpy as np
 from baseline import gap_tv_baseline
 
 from subframes import Camera, make_mask, psnr, read_mask, reconstruct, simulate
-from subframes.export.training.footage import HELD_OUT_EVERY, find_sources
-from subframes.imaging.files.video_in import read_video
+from subframes.export.training.dataset import HELD_OUT_EVERY, find_sources
+from subframes.imaging.files.video.reader import read_video
 
 SIZE = (256, 256)
 

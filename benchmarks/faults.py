@@ -21,10 +21,10 @@ from free_running import frame
 from yardsticks import Report
 
 from subframes import make_mask
-from subframes.imaging.files.video_in import read_video
-from subframes.imaging.recordings.raw_format import Missing
-from subframes.imaging.recordings.raw_recording import end_of_run, readable_segments, segment_paths
-from subframes.imaging.recordings.verification import verify
+from subframes.imaging.files.video.reader import read_video
+from subframes.imaging.recordings.raw.format import Missing
+from subframes.imaging.recordings.raw.index import end_of_run, readable_segments, segment_paths
+from subframes.imaging.recordings.raw.verify import verify
 
 FPS, SHAPE = 30, (48, 64)
 NODES = ("capture", "raw", "solve", "video")

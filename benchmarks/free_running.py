@@ -7,7 +7,7 @@ import numpy as np
 
 from subframes import Params, Source
 from subframes.imaging.files.camera_file import camera_for
-from subframes.nodes.streams import measurement_spec
+from subframes.nodes.specs import measurement_spec
 from subframes.pipeline.streams import Capture
 
 

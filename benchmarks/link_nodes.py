@@ -10,7 +10,7 @@ from link_work import Arrivals, read_frame, stamp, write_frame
 from subframes import Node, Params, Source
 from subframes.nodes.reconstruct import Reconstruct
 from subframes.pipeline.streams import Spec
-from subframes.validation import ConfigPath
+from subframes.settings import ConfigPath
 
 
 class Producer(Source):
@@ -61,7 +61,7 @@ class TimedReconstruct(Reconstruct):
     """Notes how long the solver itself took."""
 
     def start(self):
-        from subframes.imaging.reconstruction import Reconstructor
+        from subframes.imaging.solvers.reconstructor import Reconstructor
 
         solve_into = Reconstructor.solve_into
 

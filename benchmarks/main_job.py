@@ -13,8 +13,8 @@ from daemon import Daemon, write_config
 from yardsticks import SCENES, Report, baseline_seconds, load_scene
 
 from subframes import Camera, Reconstructor, make_mask, psnr, simulate
-from subframes.imaging.files.video_in import read_video
-from subframes.imaging.scene import Scene
+from subframes.imaging.files.video.reader import read_video
+from subframes.imaging.simulation.scene import Scene
 
 COLOUR = {
     "split": {"type": "bayer_split", "input": "capture"},

@@ -27,20 +27,20 @@ from workloads import SIZES, Workload
 from yardsticks import Report, median_seconds
 
 from subframes import Reconstructor, psnr
-from subframes.cores import available_cores
-from subframes.imaging.bayer import mosaic_of, split_planes
-from subframes.imaging.demosaic import demosaic
-from subframes.imaging.display import Display, DisplaySettings
-from subframes.imaging.evaluation import contenders
-from subframes.imaging.files.array_out import save_arrays
-from subframes.imaging.files.frame_file import FrameFile
+from subframes.imaging.camera.bayer import mosaic_of, split_planes
+from subframes.imaging.camera.pixel_formats import FormatName, PixelFormat
+from subframes.imaging.evaluation.compare import contenders
+from subframes.imaging.files.array_writer import save_arrays
+from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.inputs import InputSettings, open_input
-from subframes.imaging.files.video_settings import VideoSettings
-from subframes.imaging.lanes import Lanes, lane_count
-from subframes.imaging.pixel_formats import FormatName, PixelFormat
-from subframes.imaging.solvers.kernels import Threads
+from subframes.imaging.files.video.settings import VideoSettings
+from subframes.imaging.isp.demosaic import demosaic
+from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
+from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.jit import Threads
+from subframes.imaging.solvers.pool import Lanes, lane_count
 from subframes.imaging.solvers.settings import SolverSettings
-from subframes.imaging.transfer import linear_to_srgb, srgb_to_linear
+from subframes.process import available_cores
 
 Timings = Iterator[tuple[str, float]]
 FILE = {"capture": {"type": "capture.file", "path": "y.npy"}}

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from subframes import Camera, make_mask, reconstruct
-from subframes.imaging.scene import Scene
-from subframes.imaging.transfer import linear_to_srgb, srgb_to_linear
+from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
+from subframes.imaging.simulation.scene import Scene
 
 SIDE, SHOWN = 512, (0, 3, 7)
 

@@ -22,7 +22,7 @@ import psutil
 from daemon import Daemon, wait_until, write_config
 
 from subframes import Camera, make_mask
-from subframes.imaging.scene import Scene
+from subframes.imaging.simulation.scene import Scene
 from subframes.pipeline.status import read_status
 
 MOST_UNWATCHED_LOAD, LEAST_RATE = 0.005, 0.95

@@ -14,9 +14,9 @@ from daemon import Daemon, write_config
 from yardsticks import Report
 
 from subframes import Camera, make_mask, simulate
-from subframes.imaging.recordings.raw_recording import segment_paths
-from subframes.imaging.recordings.verification import verify
-from subframes.imaging.scene import Scene
+from subframes.imaging.recordings.raw.index import segment_paths
+from subframes.imaging.recordings.raw.verify import verify
+from subframes.imaging.simulation.scene import Scene
 
 
 def start(folder: Path, size: tuple[int, int], raw: dict, video: dict) -> Daemon:

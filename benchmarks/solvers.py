@@ -12,7 +12,7 @@ from PIL import Image
 from yardsticks import SCENES, Report, baseline_seconds, load_scene, median_seconds, three_scene_score
 
 from subframes import Camera, Reconstructor, make_mask, open_measurements, psnr, read_mask, reconstruct
-from subframes.imaging.scene import Scene
+from subframes.imaging.simulation.scene import Scene
 
 HIGHEST_QUALITY_STEPS = 80
 

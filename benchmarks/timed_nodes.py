@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 
-from subframes.nodes.catalogue import BUILT_IN
+from subframes.nodes.loader import BUILT_IN
 
 
 def _timed(path: str) -> type:

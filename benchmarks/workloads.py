@@ -9,8 +9,8 @@ from PIL import Image
 from skimage.data import astronaut
 
 from subframes import Camera, make_mask
-from subframes.imaging.bayer import mosaic_of
-from subframes.imaging.transfer import srgb_to_linear
+from subframes.imaging.camera.bayer import mosaic_of
+from subframes.imaging.isp.srgb import srgb_to_linear
 
 SIZES = {"64": (64, 64), "256": (256, 256), "512": (512, 512), "1080": (1080, 1920)}
 _LIGHT = srgb_to_linear(np.arange(256) / 255).astype(np.float32)

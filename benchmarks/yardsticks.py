@@ -10,10 +10,10 @@ from baseline import gap_tv_baseline
 from rich.console import Console
 from rich.table import Table
 
-from subframes.imaging.camera import Camera
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.evaluation.metrics import psnr
 from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
-from subframes.imaging.reconstruction import reconstruct
-from subframes.imaging.scores import psnr
+from subframes.imaging.solvers.reconstructor import reconstruct
 
 # As in the literature, traffic counts all six measurements and the others only their first.
 SCENES = {

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 
 # Half-precision and TensorRT's own kernels stay well within this, in dB below white.
 _LEAST_AGREEMENT = {"fp32": 45.0, "fp16": 45.0, "int8": 33.0}
@@ -23,9 +23,9 @@ def benchmark(
     import numpy as np
 
     from subframes import Camera, InputError, Reconstructor, make_mask, psnr
-    from subframes.cli.arguments import parse_size
+    from subframes.cli.common.parsing import parse_size
     from subframes.imaging.models import SHIPPED_MODELS
-    from subframes.imaging.scene import Scene
+    from subframes.imaging.simulation.scene import Scene
 
     camera = Camera(make_mask((subframes, *parse_size(size))))
     scene = Scene(camera.size, colour=False)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from subframes.imaging.calibration.from_frames import Average
-    from subframes.imaging.camera import Camera
+    from subframes.imaging.camera.model import Camera
     from subframes.imaging.files.inputs import InputSettings
 
     Frames = tuple[Average, np.ndarray | None, list[np.ndarray]]
@@ -46,10 +46,10 @@ def calibrate(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Write a camera file: from calibration frames, or by correcting a mask from ordinary captures."""
-    from subframes.cli.arguments import camera_options, from_options
+    from subframes.cli.common.parsing import camera_options, from_options
+    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import camera_files, described_camera, save_camera
     from subframes.imaging.files.inputs import InputSettings
-    from subframes.imaging.files.output import check_writable
 
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{output}: should end in .yaml")
@@ -110,9 +110,9 @@ def _read(dark: Path | None, flat: Path | None, positions: Path | None) -> Frame
 def _grab(config: Path, size: str | None, given: dict[str, Any], subframes: int, count: int) -> Frames:
     import typer
 
-    from subframes.cli.arguments import parse_size
+    from subframes.cli.common.parsing import parse_size
     from subframes.imaging.calibration.from_frames import average
-    from subframes.nodes.grabbing import grab
+    from subframes.nodes.capture.grab import grab
 
     if not size:
         raise InputError("--grab needs the sensor's --size")

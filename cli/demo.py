@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from subframes.cli.options import MethodOption
+from subframes.cli.common.options import MethodOption
 
 if TYPE_CHECKING:
-    from subframes.imaging.camera import Camera
+    from subframes.imaging.camera.model import Camera
 
 
 def demo(
@@ -25,14 +25,14 @@ def demo(
     import json
     from itertools import count
 
-    from subframes.cli.arguments import from_options, parse_size
+    from subframes.cli.common.parsing import from_options, parse_size
     from subframes.cli.init import write_example
     from subframes.cli.run import run_graph
-    from subframes.imaging.files.output import check_creatable
+    from subframes.imaging.files.atomic import check_creatable
     from subframes.imaging.files.sidecar import sidecar_path
     from subframes.imaging.solvers.settings import SolverSettings
-    from subframes.nodes.catalogue import load_graph
-    from subframes.nodes.streams import camera_of
+    from subframes.nodes.loader import load_graph
+    from subframes.nodes.specs import camera_of
 
     from_options(SolverSettings, method=method)
     check_creatable(output)
@@ -55,9 +55,9 @@ def demo(
 def _score(video: Path, camera: Camera) -> float:
     import numpy as np
 
-    from subframes.imaging.files.video_in import read_video
-    from subframes.imaging.scene import Scene
-    from subframes.imaging.scores import psnr
+    from subframes.imaging.evaluation.metrics import psnr
+    from subframes.imaging.files.video.reader import read_video
+    from subframes.imaging.simulation.scene import Scene
 
     scene, (height, width) = Scene(camera.size, colour=True), camera.size
     frames = enumerate(read_video(video, colour=True))

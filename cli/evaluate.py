@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
-    from subframes.imaging.evaluation import Score
+    from subframes.imaging.evaluation.compare import Score
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
@@ -48,14 +48,14 @@ def evaluate(
     import json
     import math
 
-    from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging import evaluation
-    from subframes.imaging.camera import SensorSettings
+    from subframes.cli.common.console import progress_bars
+    from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
+    from subframes.imaging.camera.model import SensorSettings
+    from subframes.imaging.evaluation import compare
     from subframes.imaging.files.arrays import holds, open_frames, open_measurements
+    from subframes.imaging.files.atomic import check_writable, whole_file
     from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.files.output import check_writable, whole_file
-    from subframes.imaging.reconstruction import check_settings
+    from subframes.imaging.solvers.reconstructor import check_settings
     from subframes.imaging.solvers.settings import SolverSettings
 
     if picture:
@@ -70,7 +70,7 @@ def evaluate(
     needs_solving = camera or mask or holds(path, "meas")
     true_frames = open_frames(truth or path) if truth or holds(path, "orig") else None
     if true_frames is not None:
-        peak = peak or evaluation.peak_of(true_frames)
+        peak = peak or compare.peak_of(true_frames)
     elif not (needs_solving and picture):
         cure = ", or compare by eye with --picture" if needs_solving else ""
         raise InputError(f"{path} holds no `orig`; name the true subframes with --truth{cure}")
@@ -87,18 +87,16 @@ def evaluate(
                 threads=threads,
                 check_mask=check_mask,
             )
-            named = evaluation.contenders(methods or [], models or [])
+            named = compare.contenders(methods or [], models or [])
             chosen = [from_options(SolverSettings, **shared, **contender) for contender in named]
             for settings in chosen:  # So that a misspelt last one does not waste the others' time.
                 check_settings(described, settings)
             frame = described.subframes // 2 if frame is None else frame
             scores = [
-                evaluation.score_method(
-                    described, x, stack, true_frames, peak, measurements, frame, bars.track
-                )
+                compare.score_method(described, x, stack, true_frames, peak, measurements, frame, bars.track)
                 for x in chosen
             ]
-            light = evaluation.as_a_frame(stack[frame // described.subframes], described)
+            light = compare.as_a_frame(stack[frame // described.subframes], described)
         elif methods or models:
             option = "--method" if methods else "--model"
             raise InputError(f"{option}: {path} holds no mask to reconstruct with; pass --mask or --camera")
@@ -107,11 +105,11 @@ def evaluate(
             usual = "srgb" if true_frames.dtype == "uint8" else "linear"
             curve = from_options(SensorSettings, transfer=transfer or usual).transfer
             frame, light = frame or 0, None
-            scores = [evaluation.score_frames(open_frames(path), true_frames, peak, frame, bars.track)]
+            scores = [compare.score_frames(open_frames(path), true_frames, peak, frame, bars.track)]
 
     print(json.dumps([score.as_json() for score in scores]) if as_json else _table(scores))
     if picture:
-        from subframes.imaging.side_by_side import side_by_side
+        from subframes.imaging.evaluation.figure import side_by_side
 
         true_frame = None if true_frames is None else true_frames[frame]
         with whole_file(picture) as partial:

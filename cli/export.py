@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 
@@ -37,18 +37,18 @@ def export(
     """Turn a checkpoint into one self-describing ONNX file, and check it against PyTorch."""
     with options.needing_train_extra():
         from subframes.export.artifact import export_artifact
-    from subframes.cli.arguments import camera_options
-    from subframes.cli.terminal import progress_bars
+    from subframes.cli.common.console import progress_bars
+    from subframes.cli.common.parsing import camera_options
     from subframes.export.checkpoint import load_checkpoint
+    from subframes.export.custom_model import OwnModel, load_own_model
     from subframes.export.mask_files import mask_paths, write_mask
     from subframes.export.network.unrolled import UnrolledNetwork
-    from subframes.export.own_model import OwnModel, load_own_model
-    from subframes.export.training.footage import built_in_footage, load_footage
-    from subframes.imaging.camera import Camera
+    from subframes.export.training.dataset import built_in_footage, load_footage
+    from subframes.imaging.camera.model import Camera
+    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.files.output import check_writable
     from subframes.imaging.models import checkpoint_path, network_for
-    from subframes.imaging.reconstruction import solver_mask
+    from subframes.imaging.solvers.reconstructor import solver_mask
 
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: should end in .onnx")

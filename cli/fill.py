@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 
@@ -20,10 +20,10 @@ def fill(
     check_mask: options.CheckMaskOption = True,
 ) -> None:
     """Fill the gaps in recorded video from the raw recording. Run again, it goes on where it was stopped."""
-    from subframes.cli.arguments import from_options
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging.recordings.filling import Filler, stretches_to_fill
-    from subframes.imaging.recordings.raw_recording import segment_paths
+    from subframes.cli.common.console import progress_bars
+    from subframes.cli.common.parsing import from_options
+    from subframes.imaging.batch.fill import Filler, stretches_to_fill
+    from subframes.imaging.recordings.raw.index import segment_paths
     from subframes.imaging.solvers.settings import SolverSettings
 
     chosen = options.given(method=method, model=model, provider=provider, steps=steps, threads=threads)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from subframes.cli.options import ConfigArgument, SetOption
+from subframes.cli.common.options import ConfigArgument, SetOption
 from subframes.cli.run import HostOption
 
 
@@ -15,8 +15,8 @@ def graph(
     host: HostOption = None,
 ) -> None:
     """Draw a graph, with the shape and queue of each link."""
-    from subframes.nodes.catalogue import load_graph
-    from subframes.pipeline import drawing
+    from subframes.nodes.loader import load_graph
+    from subframes.pipeline.graph import draw
 
-    draw = {"text": drawing.as_text, "mermaid": drawing.as_mermaid, "dot": drawing.as_dot}[style]
-    print(draw(load_graph(config, overrides or (), host)))
+    render = {"text": draw.as_text, "mermaid": draw.as_mermaid, "dot": draw.as_dot}[style]
+    print(render(load_graph(config, overrides or (), host)))

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from subframes.cli.options import OverwriteOption
+from subframes.cli.common.options import OverwriteOption
 from subframes.errors import InputError
 
 
@@ -34,9 +34,9 @@ def init(
 
 
 def _make_key(folder: Path, host: str, overwrite: bool) -> None:
-    from subframes.imaging.files.output import whole_file
-    from subframes.pipeline.host_keys import public_key_of, write_secret_key
-    from subframes.pipeline.hosts import HOST_NAME, HOST_NAME_RULE, key_file_in
+    from subframes.imaging.files.atomic import whole_file
+    from subframes.pipeline.graph.hosts import HOST_NAME, HOST_NAME_RULE, key_file_in
+    from subframes.pipeline.remote.keys import public_key_of, write_secret_key
 
     if not HOST_NAME.fullmatch(host):
         raise InputError(f"--key {host}: {HOST_NAME_RULE}")
@@ -54,9 +54,9 @@ def _make_key(folder: Path, host: str, overwrite: bool) -> None:
 def write_example(path: Path, example: str, mask_shape: tuple[int, int, int], overwrite: bool) -> None:
     from importlib.resources import files
 
-    from subframes.imaging.files.array_out import save_arrays
-    from subframes.imaging.files.output import check_writable
-    from subframes.imaging.masks import make_mask
+    from subframes.imaging.camera.masks import make_mask
+    from subframes.imaging.files.array_writer import save_arrays
+    from subframes.imaging.files.atomic import check_writable
 
     check_writable(path, overwrite)
     if not (mask_path := path.with_name("mask.npy")).exists():

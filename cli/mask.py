@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from subframes.cli.options import OverwriteOption, SeedOption
+from subframes.cli.common.options import OverwriteOption, SeedOption
 from subframes.errors import InputError
 
 
@@ -27,11 +27,11 @@ def mask(
     """Make a mask, or inspect one."""
     import numpy as np
 
-    from subframes.cli.arguments import check_is_not_an_input, parse_size
-    from subframes.imaging.files.array_out import save_arrays
+    from subframes.cli.common.parsing import check_is_not_an_input, parse_size
+    from subframes.imaging.camera.masks import make_mask, mask_digest, normalise_mask
+    from subframes.imaging.files.array_writer import save_arrays
+    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import read_checked_mask
-    from subframes.imaging.files.output import check_writable
-    from subframes.imaging.masks import make_mask, mask_digest, normalise_mask
 
     if existing:
         values = read_checked_mask(existing)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
-    from subframes.imaging.conversion import Target
+    from subframes.imaging.batch.convert import Target
     from subframes.imaging.files.inputs import Input
     from subframes.imaging.solvers.settings import SolverSettings
 
@@ -62,12 +62,12 @@ def reconstruct(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Turn measurements into a video or an array."""
-    from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
-    from subframes.imaging.conversion import Target
-    from subframes.imaging.display import Display, DisplaySettings
+    from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
+    from subframes.imaging.batch.convert import Target
+    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.inputs import InputSettings, open_input
-    from subframes.imaging.files.output import check_writable
-    from subframes.imaging.files.video_settings import VIDEO_SUFFIXES, VideoSettings
+    from subframes.imaging.files.video.settings import VIDEO_SUFFIXES, VideoSettings
+    from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
     from subframes.imaging.solvers.settings import SolverSettings
 
     solver = from_options(
@@ -118,9 +118,9 @@ def reconstruct(
 
 
 def _convert_here(opened: Input, solver: SolverSettings, target: Target) -> None:
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging.conversion import convert
-    from subframes.imaging.lanes import Lanes, lane_count
+    from subframes.cli.common.console import progress_bars
+    from subframes.imaging.batch.convert import convert
+    from subframes.imaging.solvers.pool import Lanes, lane_count
 
     count = 1 if opened.length == 1 else lane_count(opened.camera, solver)
     with closing(Lanes(opened.camera, solver, count)) as lanes, progress_bars() as bars:
@@ -132,9 +132,9 @@ def _convert_here(opened: Input, solver: SolverSettings, target: Target) -> None
 
 
 def _convert_on_cluster(address: str, opened: Input, solver: SolverSettings, target: Target) -> None:
-    from subframes.cli.cluster import Cluster
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging.piecewise import convert_in_pieces
+    from subframes.cli.common.cluster import Cluster
+    from subframes.cli.common.console import progress_bars
+    from subframes.imaging.batch.cluster.client import convert_in_pieces
 
     cluster, began = Cluster(address), time.perf_counter()
     with progress_bars() as bars:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from subframes.cli.options import ConfigArgument, SetOption
+from subframes.cli.common.options import ConfigArgument, SetOption
 
 if TYPE_CHECKING:
-    from subframes.pipeline.graph import Graph
-    from subframes.pipeline.tally import Tally
+    from subframes.pipeline.graph.model import Graph
+    from subframes.pipeline.monitoring.stats import Tally
 
 
 HostOption = Annotated[
@@ -29,7 +29,7 @@ def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = 
     """
     for number in (signal.SIGHUP, signal.SIGUSR1):  # Until the graph runs, either would end the program.
         signal.signal(number, lambda *_: None)
-    from subframes.nodes.catalogue import load_graph
+    from subframes.nodes.loader import load_graph
 
     read = partial(load_graph, config, overrides or (), to_run=True)
     graph = read(host)
@@ -37,9 +37,9 @@ def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = 
 
 
 def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Tally:
-    from subframes.cli.terminal import progress_bars
+    from subframes.cli.common.console import progress_bars
     from subframes.logs import log
-    from subframes.pipeline.supervisor import Supervisor
+    from subframes.pipeline.supervisor.loop import Supervisor
 
     supervisor = Supervisor(graph, read_again)
     signals: list[int] = []

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from typer import Option
 
-from subframes.cli.options import ConfigArgument, OverwriteOption
+from subframes.cli.common.options import ConfigArgument, OverwriteOption
 from subframes.cli.run import HostOption
 from subframes.errors import InputError, RunError
 
@@ -29,8 +29,8 @@ def service(
     """Install a graph as the systemd service `subframes@NAME`, and start it. Run it as root."""
     from importlib.resources import files
 
-    from subframes.imaging.files.output import check_writable
-    from subframes.nodes.catalogue import load_graph
+    from subframes.imaging.files.atomic import check_writable
+    from subframes.nodes.loader import load_graph
 
     name, config = name or config.stem, config.absolute()
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from subframes.cli import options
+from subframes.cli.common import options
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from subframes.imaging.simulation import Filming
+    from subframes.imaging.simulation.simulator import Filming
 
 
 def simulate(
@@ -39,12 +39,12 @@ def simulate(
     """Film a video with a simulated camera. It is scaled and cropped to the mask's size."""
     from itertools import islice
 
-    from subframes.cli.arguments import camera_options, check_is_not_an_input, from_options
-    from subframes.cli.terminal import progress_bars
+    from subframes.cli.common.console import progress_bars
+    from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
     from subframes.imaging.files.arrays import ARRAY_SUFFIXES
+    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.files.output import check_writable
-    from subframes.imaging.simulation import Filming, SensorNoise
+    from subframes.imaging.simulation.simulator import Filming, SensorNoise
 
     if output.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(f"{output}: name a .npy, .npz or .mat file")
@@ -74,8 +74,8 @@ def _write_streams(
 ) -> None:
     from contextlib import ExitStack, closing
 
-    from subframes.imaging.files.array_out import ArrayWriter
-    from subframes.imaging.files.output import whole_file
+    from subframes.imaging.files.array_writer import ArrayWriter
+    from subframes.imaging.files.atomic import whole_file
 
     with ExitStack() as files:
 
@@ -97,7 +97,7 @@ def _write_bundle(filming: Filming, exposures: Iterable[np.ndarray], count: int,
 
     import numpy as np
 
-    from subframes.imaging.files.array_out import MAX_BUNDLE_BYTES, save_arrays
+    from subframes.imaging.files.array_writer import MAX_BUNDLE_BYTES, save_arrays
     from subframes.imaging.files.camera_file import description_text
 
     camera = filming.camera

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from subframes.cli.options import ThreadsOption, given, needing_train_extra
+from subframes.cli.common.options import ThreadsOption, given, needing_train_extra
 from subframes.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,14 +60,14 @@ def train(
     """Train a network on a folder of footage. Ctrl-C saves, and the same command resumes."""
     with needing_train_extra():
         from subframes.export.training.trainer import Trainer, prepare_torch
-    from subframes.cli.arguments import camera_options, from_options, parse_size
-    from subframes.cli.terminal import progress_bars
-    from subframes.cores import available_cores
-    from subframes.export.training import starting
-    from subframes.export.training.footage import load_footage
+    from subframes.cli.common.console import progress_bars
+    from subframes.cli.common.parsing import camera_options, from_options, parse_size
+    from subframes.export.training import initialise
+    from subframes.export.training.dataset import load_footage
     from subframes.export.training.recipe import Recipe
+    from subframes.imaging.files.atomic import check_creatable
     from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.files.output import check_creatable
+    from subframes.process import available_cores
 
     prepare_torch(threads or available_cores(), seed or 0)
     check_creatable(output.parent)
@@ -79,15 +79,15 @@ def train(
     shape = given(subframes=subframes, stages=stages, history=history, data_step=data_step, denoiser=denoiser)
     shape |= given(width=width, lower_width=lower_width, blocks=blocks, upper_blocks=upper_blocks)
     sensor = given(buckets=own.buckets if own else buckets, bayer=colour or None)
-    wanted = starting.Wanted(preset, shape, sensor, own, learn_mask, parse_size(size) if size else None)
-    checkpoint, stored = starting.starting_point(output, start_from, wanted, from_options)
+    wanted = initialise.Wanted(preset, shape, sensor, own, learn_mask, parse_size(size) if size else None)
+    checkpoint, stored = initialise.starting_point(output, start_from, wanted, from_options)
     changes = given(steps=steps, batch=batch, crop=crop, learning_rate=learning_rate, variety=variety)
     changes |= given(other_lengths=other_lengths, shortest=shortest, longest=longest, fast_scenes=fast_scenes)
     changes |= given(int8_share=int8_share, validate_every=validate_every, seed=seed, noise=noise)
     recipe, is_colour = from_options(Recipe, stored, **changes), checkpoint.network.settings.bayer
     with progress_bars() as bars:
         loaded = load_footage(footage, is_colour, lambda x: bars.track(x, description="Reading footage"))
-    trainer = Trainer(checkpoint, recipe, *loaded, starting.masks_of(own, is_colour) if own else None)
+    trainer = Trainer(checkpoint, recipe, *loaded, initialise.masks_of(own, is_colour) if own else None)
     if trainer.has_one_camera and not trainer.history:
         trainer.validate()
     with closing(trainer):
@@ -98,7 +98,7 @@ def train(
 
 
 def _run(trainer: Trainer, output: Path) -> None:
-    from subframes.cli.terminal import progress_bars
+    from subframes.cli.common.console import progress_bars
     from subframes.logs import log
 
     # Stopping between steps keeps the weights and the optimiser's state consistent.

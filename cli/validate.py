@@ -1,12 +1,12 @@
 """`subframes validate`."""
 
-from subframes.cli.options import ConfigArgument, SetOption
+from subframes.cli.common.options import ConfigArgument, SetOption
 from subframes.cli.run import HostOption
 
 
 def validate(config: ConfigArgument, overrides: SetOption = None, host: HostOption = None) -> None:
     """Check a config: its keys, files, shapes, model and memory. Nothing is started or written."""
-    from subframes.nodes.catalogue import load_graph
+    from subframes.nodes.loader import load_graph
 
     graph = load_graph(config, overrides or (), host)
     megabytes = sum(graph.shared_bytes().values()) / 1e6

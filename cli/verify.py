@@ -15,9 +15,9 @@ def verify(
     """Check a raw recording's checksums and count its gaps. The exit status is 1 if anything is damaged."""
     import json
 
-    from subframes.cli.terminal import progress_bars
-    from subframes.imaging.recordings import verification
-    from subframes.imaging.recordings.raw_recording import segment_paths
+    from subframes.cli.common.console import progress_bars
+    from subframes.imaging.recordings.raw import verify as verification
+    from subframes.imaging.recordings.raw.index import segment_paths
 
     if not (paths := segment_paths(recording)):
         raise InputError(f"{recording}: holds no .mcap segments")

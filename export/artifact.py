@@ -13,12 +13,11 @@ import torch
 from torch import nn
 
 from subframes.errors import RunError
+from subframes.export.custom_model import OwnModel
 from subframes.export.network.layers import with_constants_folded
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.export.own_model import OwnModel
-from subframes.export.precision import to_fp16, to_int8
-from subframes.export.training.footage import Footage
-from subframes.export.training.samples import (
+from subframes.export.quantise import to_fp16, to_int8
+from subframes.export.training.camera_augmentation import (
     NEVER_SATURATES,
     Cameras,
     Sample,
@@ -26,15 +25,16 @@ from subframes.export.training.samples import (
     as_sample,
     draw_batch,
 )
-from subframes.export.training.scenes import draw_scene
-from subframes.imaging.camera import Camera
-from subframes.imaging.files.output import whole_file
-from subframes.imaging.masks import mask_digest
-from subframes.imaging.reconstruction import solver_mask
+from subframes.export.training.dataset import Footage
+from subframes.export.training.scene_augmentation import draw_scene
+from subframes.imaging.camera.masks import mask_digest
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.files.atomic import whole_file
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import METADATA_KEY, ArtifactInfo
-from subframes.imaging.solvers.net.layout import Layout
+from subframes.imaging.solvers.net.packing import Layout
 from subframes.imaging.solvers.net.runner import BoundRunner
+from subframes.imaging.solvers.reconstructor import solver_mask
 from subframes.imaging.solvers.settings import Precision
 
 # What the oldest ONNX Runtime and TensorRT on a Jetson can load.

@@ -14,7 +14,7 @@ from subframes.export.network.layers import rounding_limits, roundings
 from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.imaging.files.output import whole_file
+from subframes.imaging.files.atomic import whole_file
 
 FORMAT_VERSION = 2
 

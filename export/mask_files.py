@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from subframes.imaging.files.array_out import save_arrays
-from subframes.imaging.files.output import whole_file
+from subframes.imaging.files.array_writer import save_arrays
+from subframes.imaging.files.atomic import whole_file
 
 
 def mask_paths(artifact: Path, subframes: int) -> list[Path]:

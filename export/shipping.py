@@ -11,8 +11,8 @@ import onnx
 
 from subframes.export.artifact import export_artifact
 from subframes.export.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from subframes.export.training.footage import built_in_footage
-from subframes.imaging.files.array_out import save_arrays
+from subframes.export.training.dataset import built_in_footage
+from subframes.imaging.files.array_writer import save_arrays
 from subframes.imaging.models import LEARNED_MASK_PATH, artifact_path, checkpoint_path
 from subframes.imaging.solvers.settings import Precision
 

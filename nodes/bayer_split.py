@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from subframes.errors import SettingError
-from subframes.imaging.bayer import split_planes
-from subframes.nodes import streams
+from subframes.imaging.camera.bayer import split_planes
+from subframes.nodes import specs
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import Message, Spec
@@ -12,17 +12,15 @@ from subframes.pipeline.streams import Message, Spec
 
 class BayerSplit(Node):
     def describe(self) -> Spec:
-        streams.require_kind(
-            self, streams.MEASUREMENTS, cures={streams.SUBFRAMES: "split before `reconstruct`"}
-        )
-        camera = streams.input_camera(self)
+        specs.require_kind(self, specs.MEASUREMENTS, cures={specs.SUBFRAMES: "split before `reconstruct`"})
+        camera = specs.input_camera(self)
         if not camera.bayer:
             raise SettingError(
                 "type", "the camera is monochrome; set `bayer:` under `camera:`, or remove this node"
             )
-        streams.require_shape(self, camera.measurement_shape)
-        meta = {**self.input.meta, **streams.camera_meta(camera)}
-        return self.input.but(kind=streams.MEASUREMENT_PLANES, shape=camera.planes_shape, meta=meta)
+        specs.require_shape(self, camera.measurement_shape)
+        meta = {**self.input.meta, **specs.camera_meta(camera)}
+        return self.input.but(kind=specs.MEASUREMENT_PLANES, shape=camera.planes_shape, meta=meta)
 
     def process(self, message: Message, outputs: Outputs) -> None:
         with outputs.write() as planes:

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from subframes.errors import SettingError
-from subframes.imaging.display import Display, DisplaySettings
-from subframes.nodes import streams
+from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.nodes import specs
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import Message, Spec
@@ -24,23 +24,21 @@ class Demosaic(Node):
 
     def describe(self) -> Spec:
         cures = {
-            streams.MEASUREMENTS: "put `bayer_split` and `reconstruct` before this node",
-            streams.MEASUREMENT_PLANES: "put `reconstruct` before this node",
-            streams.SUBFRAMES: "set `bayer:` under `camera:` and add `bayer_split`, or remove this node",
+            specs.MEASUREMENTS: "put `bayer_split` and `reconstruct` before this node",
+            specs.MEASUREMENT_PLANES: "put `reconstruct` before this node",
+            specs.SUBFRAMES: "set `bayer:` under `camera:` and add `bayer_split`, or remove this node",
         }
-        streams.require_kind(self, streams.SUBFRAME_PLANES, cures=cures)
-        camera = streams.camera_of(self.input)
-        streams.require_shape(self, (self.input.shape[0], *camera.solved_shape[1:]))
-        wanted = self.context.preferred == streams.DISPLAY_SUBFRAMES and not self.input.meta.get(
-            "is_deviation"
-        )
+        specs.require_kind(self, specs.SUBFRAME_PLANES, cures=cures)
+        camera = specs.camera_of(self.input)
+        specs.require_shape(self, (self.input.shape[0], *camera.solved_shape[1:]))
+        wanted = self.context.preferred == specs.DISPLAY_SUBFRAMES and not self.input.meta.get("is_deviation")
         for_display = self.params.output == "display" or (self.params.output == "auto" and wanted)
         if for_display and self.context.replicas > 1:
             raise SettingError(
                 "replicas", "the display scale follows the stream; use one, or `output: linear`"
             )
         return self.input.but(
-            kind=streams.DISPLAY_SUBFRAMES if for_display else streams.SUBFRAMES,
+            kind=specs.DISPLAY_SUBFRAMES if for_display else specs.SUBFRAMES,
             shape=(self.input.shape[0], *camera.frame_shape),
             dtype="uint8" if for_display else "float32",
             # Linear frames stay as they are, and these settings apply when a later node makes video of them.
@@ -51,12 +49,12 @@ class Demosaic(Node):
         )
 
     def start(self) -> None:
-        from subframes.imaging.demosaic import Demosaicker  # Not in the supervisor, which needs no numba.
+        from subframes.imaging.isp.demosaic import Demosaicker  # Not in the supervisor, which needs no numba.
 
-        display = streams.display_for(self.output) if self.output.kind == streams.DISPLAY_SUBFRAMES else None
+        display = specs.display_for(self.output) if self.output.kind == specs.DISPLAY_SUBFRAMES else None
         self._display: Display | None = display
         self._demosaic = Demosaicker(
-            streams.camera_of(self.input), display, "is_deviation" in self.input.meta, self.context.threads
+            specs.camera_of(self.input), display, "is_deviation" in self.input.meta, self.context.threads
         )
         self._demosaic(np.zeros(self.input.shape, np.float32), adapt=False)
 

@@ -12,16 +12,16 @@ import numpy as np
 from pydantic import ValidationInfo, field_validator
 
 from subframes.errors import SettingError
-from subframes.imaging.lanes import Lanes, lane_count
-from subframes.imaging.mask_fit import WrongMaskError
+from subframes.imaging.analysis.mask_check import WrongMaskError
 from subframes.imaging.models import SHIPPED_MODELS
-from subframes.imaging.reconstruction import Reconstructor, check_settings
+from subframes.imaging.solvers.pool import Lanes, lane_count
+from subframes.imaging.solvers.reconstructor import Reconstructor, check_settings
 from subframes.imaging.solvers.settings import SolverSettings
-from subframes.nodes import streams
+from subframes.nodes import specs
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import MAIN, Message, Spec
-from subframes.validation import resolve_path
+from subframes.settings import resolve_path
 
 POSTERIOR = "posterior"
 
@@ -38,13 +38,13 @@ class Reconstruct(Node):
     core_share = 1
 
     def describe(self) -> dict[str, Spec]:
-        camera = streams.input_camera(self)
+        camera = specs.input_camera(self)
         if camera.bayer:
             cure = "the camera has a Bayer filter, so put a `bayer_split` node before this one"
-            streams.require_kind(self, streams.MEASUREMENT_PLANES, cures={streams.MEASUREMENTS: cure})
+            specs.require_kind(self, specs.MEASUREMENT_PLANES, cures={specs.MEASUREMENTS: cure})
         else:
-            streams.require_kind(self, streams.MEASUREMENTS, cures={})
-        streams.require_shape(self, camera.planes_shape)
+            specs.require_kind(self, specs.MEASUREMENTS, cures={})
+        specs.require_shape(self, camera.planes_shape)
         if self.params.still is not None and self.context.replicas > 1:
             raise SettingError("still", "reuses earlier measurements, which replicas do not share")
         check_settings(camera, self.params, posterior=POSTERIOR in self.context.taken)
@@ -53,13 +53,13 @@ class Reconstruct(Node):
                 model.stat().st_mtime_ns
             )  # So that a reload takes a new file.
         frame_shape = camera.solved_shape[1:]
-        run = streams.run_length(camera.subframes, frame_shape)
+        run = specs.run_length(camera.subframes, frame_shape)
         frames = self.input.but(
-            kind=streams.SUBFRAME_PLANES if camera.bayer else streams.SUBFRAMES,
+            kind=specs.SUBFRAME_PLANES if camera.bayer else specs.SUBFRAMES,
             shape=(run, *frame_shape),
             dtype="float32",
             parts=camera.subframes // run,
-            meta={**self.input.meta, **streams.camera_meta(camera)},
+            meta={**self.input.meta, **specs.camera_meta(camera)},
         )
         if self.context.taken - {MAIN}:  # It takes time, so it is computed only for a consumer.
             meta = {key: value for key, value in frames.meta.items() if key != "scene_white"}
@@ -67,7 +67,7 @@ class Reconstruct(Node):
         return {MAIN: frames}
 
     def start(self) -> None:
-        camera, threads = streams.camera_of(self.output), self.params.threads or self.context.threads
+        camera, threads = specs.camera_of(self.output), self.params.threads or self.context.threads
         settings = self.params.model_copy(update={"threads": threads})
         # A live source's next measurement is seldom there yet, so all threads share the present one.
         count = 1 if self.context.behind_live_source else lane_count(camera, settings)

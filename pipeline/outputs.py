@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from subframes.errors import RunError, suggestion
-from subframes.pipeline import protocol
-from subframes.pipeline.shared_memory import Slots
 from subframes.pipeline.streams import MAIN, Gap, Header, Spec
+from subframes.pipeline.transport import protocol
+from subframes.pipeline.transport.shared_memory import Slots
 
 if TYPE_CHECKING:
-    from subframes.pipeline.channel import Channel
+    from subframes.pipeline.transport.client import Channel
 
 MAX_FIGURES = 32
 _MAX_NAME, _MAX_TEXT = 64, 200

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from subframes.export.network.layout import channels_last
-from subframes.export.precision import best_range
+from subframes.export.quantise import best_range
 
 _WEIGHT_LEVELS = 64  # Each side of zero, in ONNX Runtime's reduced range.
 _RANGE_SAMPLES = 10_000

@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from subframes.export.network.data_steps import GradientStep, ProjectionStep
 from subframes.export.network.denoisers import Features, PaperDenoiser, UNetDenoiser
 from subframes.export.network.layout import channels_first, unfold_cells
 from subframes.export.network.sensing import Bucket, OneBucket, Sensing, TwoBuckets
 from subframes.export.network.settings import NetworkSettings
-from subframes.export.network.steps import GradientStep, ProjectionStep
 
 
 class UnrolledNetwork(nn.Module):

@@ -13,12 +13,12 @@ from torch import Tensor
 from subframes.errors import RunError
 from subframes.export.checkpoint import Checkpoint, save_checkpoint
 from subframes.export.network.layers import choose_limits, rounding_limits, roundings
-from subframes.export.training.feeds import ExactFeed, PooledFeed
-from subframes.export.training.footage import Footage
+from subframes.export.training.camera_augmentation import Cameras, Sample, draw_batch
+from subframes.export.training.cuda_graph import Replayed
+from subframes.export.training.dataset import Footage
+from subframes.export.training.loaders import ExactFeed, PooledFeed
 from subframes.export.training.muon import Muon
 from subframes.export.training.recipe import Recipe
-from subframes.export.training.replay import Replayed
-from subframes.export.training.samples import Cameras, Sample, draw_batch
 
 _WARM_UP_STEPS = 100
 _VALIDATION_SAMPLES, _VALIDATION_CROP, _VALIDATION_SEED = 48, 128, 2027

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from subframes.errors import InputError
-from subframes.imaging.mask_fit import ORIENTATIONS, MaskFit, local_mean
+from subframes.imaging.analysis.mask_check import ORIENTATIONS, MaskFit, local_mean
 
 # Below this, a fraction of a pixel is the estimate's own error, and would only blur the mask.
 _LEAST_FRACTION = 0.06

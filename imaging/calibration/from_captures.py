@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from subframes.imaging.analysis.mask_check import UNTURNED
 from subframes.imaging.calibration.alignment import align
 from subframes.imaging.calibration.ordering import find_order
-from subframes.imaging.camera import Camera
-from subframes.imaging.mask_fit import UNTURNED
+from subframes.imaging.camera.model import Camera
 
 
 def correct(camera: Camera, captures: Sequence[np.ndarray]) -> tuple[Camera, list[str]]:

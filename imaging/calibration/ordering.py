@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from subframes.imaging.camera import Camera
-from subframes.imaging.reconstruction import Reconstructor
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.solvers.reconstructor import Reconstructor
 
 # A change must shorten the video's path by this much, or it may be noise.
 _CLEARLY_SHORTER = 0.8

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from subframes.errors import InputError
-from subframes.imaging.bayer import BAYER_ORDERS, BayerOrder, shifted_order
+from subframes.imaging.camera.bayer import BAYER_ORDERS, BayerOrder, shifted_order
+from subframes.imaging.camera.geometry import Readout
+from subframes.imaging.camera.pixel_formats import PixelFormat
 from subframes.imaging.devices.base import Frame
 from subframes.imaging.devices.genicam_sdks import GenTl, Pylon
-from subframes.imaging.geometry import Readout
-from subframes.imaging.pixel_formats import PixelFormat
 
 _FORMAT_NAME = re.compile(r"(?:Mono|Bayer(RG|BG|GR|GB))(8|10|12|14|16|1[02]p|1[02]Packed)")
 _GIGE_ID_LIMIT = 2**16 - 1  # GigE's frame numbers run from 1 to this, and then start again.

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from subframes.errors import RunError
+from subframes.imaging.camera.pixel_formats import PixelFormat
 from subframes.imaging.devices.base import Frame
-from subframes.imaging.pixel_formats import PixelFormat
-from subframes.lifetime import die_with_parent
+from subframes.process import die_with_parent
 
 _PIPE_BYTES = 2**20
 _EXIT_SECONDS = 2

@@ -14,10 +14,10 @@ from fcntl import ioctl
 from pathlib import Path
 
 from subframes.errors import InputError, suggestion
-from subframes.imaging.bayer import BayerOrder
-from subframes.imaging.devices import videodev as v4l2
+from subframes.imaging.camera.bayer import BayerOrder
+from subframes.imaging.camera.pixel_formats import PixelFormat
+from subframes.imaging.devices import v4l2_ioctls as v4l2
 from subframes.imaging.devices.base import Frame
-from subframes.imaging.pixel_formats import PixelFormat
 
 _BUFFERS = 8
 _JETSON_ROW_BYTES = 64

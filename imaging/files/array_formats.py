@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from subframes.imaging.files.stored import Axes, InOrder, Stored, check_fits_in_memory
+from subframes.imaging.files.lazy_array import Axes, InOrder, Stored, check_fits_in_memory
 
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1", "char": "U1"}
 _BATCH_BYTES = 64 * 2**20

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from subframes.errors import InputError, suggestion
-from subframes.imaging.camera import Camera
+from subframes.imaging.camera.masks import MAX_SUBFRAMES, check_mask_shape
+from subframes.imaging.camera.model import Camera
 from subframes.imaging.files import array_formats, image_formats
-from subframes.imaging.files.stored import Axes, Stack, Stored, reading
-from subframes.imaging.masks import MAX_SUBFRAMES, check_mask_shape
+from subframes.imaging.files.lazy_array import Axes, Stack, Stored, reading
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
 _WITH_VARIABLES: dict[str, Callable[[Path], list[Stored]]] = {

@@ -11,10 +11,11 @@ import numpy as np
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from subframes.document import Document
 from subframes.errors import InputError, SettingError, blaming, no_such_file
-from subframes.imaging.camera import Camera, SensorSettings
-from subframes.imaging.files.array_out import save_arrays
+from subframes.imaging.camera.geometry import Geometry
+from subframes.imaging.camera.masks import normalise_mask
+from subframes.imaging.camera.model import Camera, SensorSettings
+from subframes.imaging.files.array_writer import save_arrays
 from subframes.imaging.files.arrays import (
     arrays_in,
     has_variables,
@@ -24,11 +25,10 @@ from subframes.imaging.files.arrays import (
     read_mask,
     read_text,
 )
-from subframes.imaging.files.output import whole_file
-from subframes.imaging.files.stored import Axes
-from subframes.imaging.geometry import Geometry
-from subframes.imaging.masks import normalise_mask
-from subframes.validation import ConfigPath, Keys, problems
+from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.lazy_array import Axes
+from subframes.settings import ConfigPath, Keys, problems
+from subframes.yaml_document import Document
 
 DESCRIPTION_VERSION = CAMERA_FILE_VERSION = 1
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from subframes.errors import InputError
-from subframes.imaging.files.stored import InOrder, Stored, reading
-from subframes.imaging.pixel_formats import PixelFormat
+from subframes.imaging.camera.pixel_formats import PixelFormat
+from subframes.imaging.files.lazy_array import InOrder, Stored, reading
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".bmp", ".pgm")
@@ -94,7 +94,7 @@ def _grey(image: np.ndarray, path: Path) -> np.ndarray:
 
 
 def video_arrays(path: Path) -> list[Stored]:
-    from subframes.imaging.files.video_in import count_video_frames, read_counts, stated_video_frames
+    from subframes.imaging.files.video.reader import count_video_frames, read_counts, stated_video_frames
 
     def images() -> Iterator[np.ndarray]:
         return (_grey(image, path) for image in read_counts(path))

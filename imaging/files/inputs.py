@@ -11,15 +11,15 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from subframes.errors import InputError, no_such_file
-from subframes.imaging.camera import Camera
+from subframes.imaging.camera.masks import MAX_SUBFRAMES
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.camera.pixel_formats import FormatName, PixelFormat
 from subframes.imaging.files import arrays
 from subframes.imaging.files.camera_file import camera_for, described_camera, scene_meta
 from subframes.imaging.files.image_formats import dump_array
-from subframes.imaging.files.stored import Axes
-from subframes.imaging.masks import MAX_SUBFRAMES
-from subframes.imaging.pixel_formats import FormatName, PixelFormat
-from subframes.imaging.recordings.raw_format import Measurement
-from subframes.validation import Moment
+from subframes.imaging.files.lazy_array import Axes
+from subframes.imaging.recordings.raw.format import Measurement
+from subframes.settings import Moment
 
 # A mask this small beside its frames can only be meant as a tile.
 _LARGEST_TILE, _LEAST_REPEATS = 16, 4
@@ -65,7 +65,7 @@ def open_input(path: Path, camera: Camera | Mapping[str, Any], settings: InputSe
     if not path.exists():
         raise no_such_file(path)
     if path.suffix.lower() == ".mcap" or (path.is_dir() and any(path.glob("*.mcap"))):
-        from subframes.imaging.recordings.replay import Replay
+        from subframes.imaging.recordings.raw.replay import Replay
 
         replay = Replay(path, settings.start, settings.end)
         camera = camera if isinstance(camera, Camera) else described_camera(replay.camera_settings(camera))

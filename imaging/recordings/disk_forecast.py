@@ -6,7 +6,7 @@ import shutil
 from collections import deque
 from pathlib import Path
 
-from subframes.imaging.files.output import nearest_existing
+from subframes.imaging.files.atomic import nearest_existing
 from subframes.imaging.recordings.retention import RetentionSettings
 
 _SAMPLE_SECONDS = 1.0

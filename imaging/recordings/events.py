@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from subframes.imaging.files.output import whole_file
+from subframes.imaging.files.atomic import whole_file
 from subframes.imaging.recordings.retention import Stored
 
 FORMAT_VERSION = 1

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from subframes.errors import InputError
-from subframes.imaging.files.output import nearest_existing
+from subframes.imaging.files.atomic import nearest_existing
 
 _LOCK_NAME = ".subframes-recorder"
 

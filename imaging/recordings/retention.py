@@ -15,7 +15,7 @@ from subframes.errors import InputError
 from subframes.imaging.files.sidecar import sidecar_path
 from subframes.imaging.recordings.folder import RecordingFolder, boot_id, in_order
 from subframes.logs import log
-from subframes.validation import Duration, Size
+from subframes.settings import Duration, Size
 
 
 class RetentionSettings(BaseModel):

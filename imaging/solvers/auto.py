@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from subframes.imaging.bayer import BayerOrder
+from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import MODELS
 from subframes.imaging.solvers.base import Estimate, Solver
-from subframes.imaging.solvers.methods import build_solver
 from subframes.imaging.solvers.net.artifact import WrongModelError
 from subframes.imaging.solvers.net.providers import ProviderError
+from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
 

@@ -5,12 +5,19 @@ from __future__ import annotations
 import numpy as np
 from numpy import float32
 
+from subframes.imaging.jit import Threads, kernel
 from subframes.imaging.solvers.base import Estimate, Solver
-from subframes.imaging.solvers.blocks import AREA, SIDE, get, put, root
-from subframes.imaging.solvers.data_step import Pull, Sensing, data_step
-from subframes.imaging.solvers.kernels import Threads, kernel
+from subframes.imaging.solvers.kernels.blocks import AREA, SIDE, get, put, root
+from subframes.imaging.solvers.kernels.data_step import Pull, Sensing, data_step
+from subframes.imaging.solvers.kernels.volumes import (
+    LINE,
+    MARGIN,
+    aligned_zeros,
+    copy_row,
+    planes_of,
+    volume_of,
+)
 from subframes.imaging.solvers.settings import SolverSettings
-from subframes.imaging.solvers.volumes import LINE, MARGIN, aligned_zeros, copy_row, planes_of, volume_of
 
 DEFAULT_STEPS = 40
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from subframes.errors import SettingError
 from subframes.logs import log
-from subframes.nodes import streams
+from subframes.nodes import specs
 from subframes.nodes.preview.settings import PreviewSettings, url_of
 from subframes.pipeline.node import Observer
 from subframes.pipeline.outputs import Outputs
@@ -25,15 +25,15 @@ class Preview(Observer):
     Params = PreviewSettings
     params: PreviewSettings
     input_names = ("subframes", "measurements")
-    prefers = streams.DISPLAY_SUBFRAMES
+    prefers = specs.DISPLAY_SUBFRAMES
     _server: Server | None = None
 
     def describe(self) -> None:
         inputs = self.context.inputs
         for name, spec in inputs.items():
             # A lone input goes by what it carries, so that `input: capture` needs no name.
-            if spec.kind == streams.MEASUREMENTS and (name == "measurements" or len(inputs) == 1):
-                inputs[name] = streams.captured_input(self, spec)
+            if spec.kind == specs.MEASUREMENTS and (name == "measurements" or len(inputs) == 1):
+                inputs[name] = specs.captured_input(self, spec)
             elif name == "measurements" or not _is_video(spec.kind, spec.shape):
                 cure = "write `input: {measurements: capture, subframes: reconstruct}` with your nodes' names"
                 raise SettingError("input", f"cannot show {spec} as `{name}`; {cure}")
@@ -42,7 +42,7 @@ class Preview(Observer):
 
     def start(self) -> None:
         # Not in the supervisor, which needs no web server.
-        from subframes.nodes.preview.feed import Feed
+        from subframes.nodes.preview.live import Feed
         from subframes.nodes.preview.server import Server
         from subframes.nodes.preview.views import view_of
 
@@ -63,6 +63,6 @@ class Preview(Observer):
 
 
 def _is_video(kind: str, shape: tuple[int, ...]) -> bool:
-    if kind == streams.SUBFRAME_PLANES:
+    if kind == specs.SUBFRAME_PLANES:
         return len(shape) == 4 and shape[1] == 4
-    return kind in streams.TIME_FIRST_KINDS and (len(shape) == 3 or shape[3:] == (3,))
+    return kind in specs.TIME_FIRST_KINDS and (len(shape) == 3 or shape[3:] == (3,))

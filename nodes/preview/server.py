@@ -15,9 +15,9 @@ from aiohttp.typedefs import Handler
 
 from subframes.errors import InputError, RunError
 from subframes.logs import log
-from subframes.nodes.preview import guard
-from subframes.nodes.preview.feed import Feed
-from subframes.nodes.preview.shelf import Shelf
+from subframes.nodes.preview import auth
+from subframes.nodes.preview.clips import Shelf
+from subframes.nodes.preview.live import Feed
 from subframes.pipeline.status import read_status
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -57,7 +57,7 @@ class Server:
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        guard.admit(request, self._token)
+        auth.admit(request, self._token)
         try:
             return await handler(request)
         except web.HTTPException:
@@ -102,4 +102,4 @@ def _whole_number(request: web.Request, key: str) -> int | None:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(guard.HEADERS)
+    response.headers.update(auth.HEADERS)

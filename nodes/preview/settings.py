@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from subframes.errors import InputError, SettingError
 from subframes.pipeline.node import Params
-from subframes.validation import ConfigPath
+from subframes.settings import ConfigPath
 
 _DEFAULT_PORTS = range(8765, 8785)
 _LONGEST_TOKEN = 256

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from subframes.imaging.display import Display
-from subframes.imaging.exposure import exposure_of
-from subframes.imaging.mask_watch import MaskWatch
-from subframes.imaging.thumbnails import as_jpeg, measurement_thumbnail, thinned
-from subframes.nodes import streams
+from subframes.imaging.analysis.exposure import exposure_of
+from subframes.imaging.analysis.mask_check import MaskWatch
+from subframes.imaging.isp.thumbnails import as_jpeg, measurement_thumbnail, thinned
+from subframes.imaging.isp.tone_mapping import Display
+from subframes.nodes import specs
 from subframes.pipeline.streams import Header, Spec
 
 _ANALYSIS_SECONDS = 1.0
@@ -31,7 +31,7 @@ class View(Protocol):
 
 
 def view_of(spec: Spec) -> View:
-    return MeasurementView(spec) if spec.kind == streams.MEASUREMENTS else SubframesView(spec)
+    return MeasurementView(spec) if spec.kind == specs.MEASUREMENTS else SubframesView(spec)
 
 
 def data_url(pixels: np.ndarray) -> str:
@@ -42,7 +42,7 @@ class MeasurementView:
     name, least_seconds = "measurements", 0.1
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self._camera, self._display = spec, streams.camera_of(spec), streams.display_for(spec)
+        self.spec, self._camera, self._display = spec, specs.camera_of(spec), specs.display_for(spec)
         self._mask_watch: MaskWatch | None = None
         self._analysis: dict[str, Any] = {}
         self._analysis_due = 0.0
@@ -69,14 +69,14 @@ class SubframesView:
         self.spec = spec
 
     def keep(self, data: np.ndarray) -> np.ndarray:
-        return thinned(data, self.spec.kind == streams.SUBFRAME_PLANES)
+        return thinned(data, self.spec.kind == specs.SUBFRAME_PLANES)
 
     def render(self, kept: np.ndarray, header: Header) -> dict[str, Any]:
         spec = self.spec
-        if spec.kind != streams.DISPLAY_SUBFRAMES:
+        if spec.kind != specs.DISPLAY_SUBFRAMES:
             # A new display each time, as one made for every measurement would adapt far too slowly here.
-            kept = _for_display(kept, streams.display_for(spec))
-        timing = streams.camera_of(spec).timing if "camera" in spec.meta else {}
+            kept = _for_display(kept, specs.display_for(spec))
+        timing = specs.camera_of(spec).timing if "camera" in spec.meta else {}
         return {
             "pictures": [data_url(frame) for frame in kept],
             "subframes": spec.shape[0] * spec.parts,

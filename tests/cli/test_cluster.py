@@ -12,13 +12,13 @@ from distributed import Client
 from helpers import ENVIRONMENT, json_lines, running, scene_frames, subframes, wait_for
 
 from subframes import Camera, make_mask, simulate
-from subframes.imaging.files.video_in import read_video
-from subframes.imaging.masks import mask_digest
+from subframes.imaging.camera.masks import mask_digest
+from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.models import artifact_path
 from subframes.imaging.recordings.folder import RecordingFolder, device_of
-from subframes.imaging.recordings.raw_format import Measurement, Missing
-from subframes.imaging.recordings.raw_recorder import RawRecorder, RawSettings
-from subframes.imaging.recordings.raw_writer import packed_mask
+from subframes.imaging.recordings.raw.format import Measurement, Missing
+from subframes.imaging.recordings.raw.recorder import RawRecorder, RawSettings
+from subframes.imaging.recordings.raw.segment_writer import packed_mask
 
 CAMERA = Camera(make_mask((8, 32, 48)), bayer="GRBG", order="alternate")
 COUNT, GAP = 200, range(44, 47)
@@ -72,7 +72,7 @@ class Cluster:
         def stall(on):
             import threading
 
-            from subframes.imaging.reconstruction import Reconstructor
+            from subframes.imaging.solvers.reconstructor import Reconstructor
 
             def solve(self, measurement, sequence, *more):
                 if sequence >= 15 * pieces + len(GAP):

@@ -11,7 +11,7 @@ from helpers import json_lines, scene_frames, subframes
 from scipy.io import savemat
 
 from subframes import Camera, Reconstructor, make_mask, psnr, read_mask, simulate
-from subframes.imaging.files.video_in import read_video
+from subframes.imaging.files.video.reader import read_video
 
 
 def test_help_loads_nothing_heavy():

@@ -9,12 +9,12 @@ import pytest
 from helpers import ENVIRONMENT, running, subframes, wait_for, write_config
 from two_hosts import write_hosts
 
-from subframes.cli.checks.camera import check_source
-from subframes.cli.checks.disk import check_disks
-from subframes.cli.checks.fared import Fared
-from subframes.cli.checks.trial import run_trial
-from subframes.cli.checks.verdict import judge
-from subframes.nodes.catalogue import load_graph
+from subframes.cli.doctor.camera import check_source
+from subframes.cli.doctor.disk import check_disks
+from subframes.cli.doctor.fared import Fared
+from subframes.cli.doctor.trial import run_trial
+from subframes.cli.doctor.verdict import judge
+from subframes.nodes.loader import load_graph
 
 LIVE = {"type": "capture.simulate", "realtime": True, "loop": True, "bits": 12}
 RAW = {"type": "record.raw", "input": "capture", "directory": "out/raw"}

@@ -9,9 +9,9 @@ from helpers import scene_frames, subframes
 from PIL import Image
 
 from subframes import Camera, make_mask, psnr, reconstruct, simulate
-from subframes.imaging.evaluation import Score, contenders
+from subframes.imaging.evaluation.compare import Score, contenders
+from subframes.imaging.evaluation.figure import side_by_side
 from subframes.imaging.models import artifact_path
-from subframes.imaging.side_by_side import side_by_side
 
 CAMERA = Camera(make_mask((8, 64, 64)))
 TRUTH = scene_frames(16, (64, 64)).astype(np.uint8)

@@ -11,7 +11,7 @@ from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.training.muon import orthogonalise
-from subframes.imaging.temporal import knot_basis, knot_mask
+from subframes.imaging.solvers.net.interpolation import knot_basis, knot_mask
 
 
 def random_network(preset, **changes):

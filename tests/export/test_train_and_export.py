@@ -29,12 +29,12 @@ from subframes.export import artifact
 from subframes.export.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.export.training.feeds import PooledFeed
-from subframes.export.training.footage import built_in_footage, find_sources
+from subframes.export.training.camera_augmentation import Cameras, draw_batch
+from subframes.export.training.dataset import built_in_footage, find_sources
+from subframes.export.training.loaders import PooledFeed
 from subframes.export.training.recipe import Recipe
-from subframes.export.training.samples import Cameras, draw_batch
-from subframes.imaging.files.video_out import VideoWriter
-from subframes.imaging.files.video_settings import VideoSettings
+from subframes.imaging.files.video.settings import VideoSettings
+from subframes.imaging.files.video.writer import VideoWriter
 from subframes.imaging.models import SHIPPED_MODELS, artifact_path, checkpoint_path
 
 TINY = "--stages 2 --width 16 --lower-width 16 --blocks 1 --crop 32 --batch 4 --threads 1".split()  # noqa: SIM905

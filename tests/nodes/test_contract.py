@@ -5,7 +5,7 @@ import pytest
 from helpers import json_lines, raw_entries, run_nodes, write_config
 
 from subframes import InputError
-from subframes.nodes.catalogue import BUILT_IN, load_graph
+from subframes.nodes.loader import BUILT_IN, load_graph
 
 SOURCE = {"type": "probes:Counter", "count": 5, "skip": [2], "kind": "measurements", "shape": [32, 48]}
 SOLVED = [SOURCE, {"type": "bayer_split"}, {"type": "reconstruct"}]

@@ -3,8 +3,8 @@ import pytest
 from helpers import json_lines, run_nodes, scene_frames
 
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
-from subframes.imaging.files.video_in import read_video
-from subframes.nodes import streams
+from subframes.imaging.files.video.reader import read_video
+from subframes.nodes import specs
 
 FILE = {"capture": {"type": "capture.file", "path": "y.npy"}}
 COLOUR = {
@@ -44,7 +44,7 @@ def test_changing_the_method_is_all_that_a_swap_takes(folder, method):
 
 
 def test_large_results_travel_in_runs_and_arrive_whole(folder, monkeypatch):
-    monkeypatch.setattr(streams, "RUN_BYTES", 3 * 4 * 34 * 48)
+    monkeypatch.setattr(specs, "RUN_BYTES", 3 * 4 * 34 * 48)
     camera, measurements = film(folder, 2, (33, 47), bayer="GBRG")
     tally = run_nodes(
         folder, FILE | COLOUR | array("demosaic") | video("demosaic", codec="ffv1"), bayer="GBRG"

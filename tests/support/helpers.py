@@ -12,11 +12,11 @@ import numpy as np
 import psutil
 import yaml
 
-from subframes.imaging.recordings.raw_recording import readable_segments, segment_paths
-from subframes.imaging.scene import Scene
-from subframes.nodes.catalogue import load_graph
+from subframes.imaging.recordings.raw.index import readable_segments, segment_paths
+from subframes.imaging.simulation.scene import Scene
+from subframes.nodes.loader import load_graph
 from subframes.pipeline.status import read_status
-from subframes.pipeline.supervisor import Supervisor
+from subframes.pipeline.supervisor.loop import Supervisor
 
 COMMAND = [sys.executable, "-m", "subframes"]
 _SEARCHED = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]

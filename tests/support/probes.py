@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 
 from subframes import Node, Observer, Params, Source
-from subframes.nodes.trigger import Trigger
+from subframes.nodes.trigger.node import Trigger
 from subframes.pipeline.status import read_status
 from subframes.pipeline.streams import Capture, Spec
-from subframes.validation import ConfigPath
+from subframes.settings import ConfigPath
 
 
 class Counter(Source):

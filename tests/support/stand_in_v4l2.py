@@ -8,8 +8,8 @@ import time
 
 import numpy as np
 
-from subframes.imaging.devices import v4l2, videodev
-from subframes.nodes.capture_v4l2 import CaptureV4l2
+from subframes.imaging.devices import v4l2, v4l2_ioctls
+from subframes.nodes.capture.v4l2 import CaptureV4l2
 
 BUFFER_BYTES = 2**16
 CONTROLS = {1: b"Bypass Mode", 2: b"Exposure", 3: b"Preferred Stride"}
@@ -24,12 +24,12 @@ class Driver:
         self.number, self.handed_back, self.is_streaming = -1, 0, False
 
     def __call__(self, descriptor, request, argument):
-        name = next(name for name, value in vars(videodev).items() if value == request)
+        name = next(name for name, value in vars(v4l2_ioctls).items() if value == request)
         assert (request >> 16) & 0x3FFF == ctypes.sizeof(argument)
         getattr(self, name.lower())(argument, descriptor)
 
     def querycap(self, capability, _):
-        capability.capabilities = videodev.CAP_VIDEO_CAPTURE | videodev.CAP_STREAMING
+        capability.capabilities = v4l2_ioctls.CAP_VIDEO_CAPTURE | v4l2_ioctls.CAP_STREAMING
 
     def query_ext_ctrl(self, query, _):
         query.id = (query.id & 0xFFFF) + 1
@@ -78,8 +78,8 @@ class Driver:
         )
         buffer.index, buffer.sequence = self.queued.pop(0), self.handed_back
         buffer.bytesused = os.pwrite(descriptor, data, buffer.index * BUFFER_BYTES) - 9 * (fault == "short")
-        buffer.flags = videodev.BUF_FLAG_ERROR * (fault == "damaged")
-        buffer.timestamp = videodev.Timeval(
+        buffer.flags = v4l2_ioctls.BUF_FLAG_ERROR * (fault == "damaged")
+        buffer.timestamp = v4l2_ioctls.Timeval(
             *divmod(5_000_000 + 20_000 * self.number + 900 * (self.number % 3), 10**6)
         )
 

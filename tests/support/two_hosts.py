@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
-from subframes.pipeline.host_keys import public_key_of, write_secret_key
+from subframes.pipeline.remote.keys import public_key_of, write_secret_key
 
 HOSTS = ("jetson", "server")
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from subframes.errors import InputError
-from subframes.imaging.masks import mask_digest
+from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.solvers.settings import Precision
 
 FORMAT_VERSION = 2

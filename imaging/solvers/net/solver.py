@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from subframes.errors import RunError
-from subframes.imaging.bayer import BayerOrder
+from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import SHIPPED_MODELS, artifact_path, network_for
 from subframes.imaging.solvers.base import Estimate, Solver
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError
-from subframes.imaging.solvers.net.layout import Layout
+from subframes.imaging.solvers.net.packing import Layout
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.net.runner import BoundRunner
 from subframes.imaging.solvers.net.tiling import MOST_SIDE, Tiling
@@ -78,7 +78,7 @@ class NetSolver(Solver):
         self._tiling = Tiling(size, self._info.size_multiple, most_side)
         masks, self._sparing = self._tiling.cut(self._layout.mask), None
         if settings.still is not None:
-            from subframes.imaging.solvers.net.sparing import Sparing  # SciPy is slow to import.
+            from subframes.imaging.solvers.net.static_regions import Sparing  # SciPy is slow to import.
 
             any_size = providers.open_session(path, provider, threads, {"planes": 1})
             self._sparing = Sparing(self._run_whole, any_size, self._layout.mask, settings.still, most_side)

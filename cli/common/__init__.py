@@ -1,0 +1,1 @@
+"""Options, parsing and console output that the commands share."""

@@ -1,0 +1,110 @@
+"""Hands the pieces of a conversion to a Dask cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+from subframes.errors import InputError, RunError
+from subframes.imaging.batch.cluster.client import Order
+from subframes.imaging.batch.cluster.worker import Job, Piece, Rendered, Workshop
+from subframes.logs import log
+
+try:
+    import distributed
+    from distributed.comm.addressing import get_address_host_port
+except ModuleNotFoundError as error:
+    raise InputError('--scheduler needs Dask; in the checkout, run: pip install ".[cluster]"') from error
+
+# A thread solves one piece while two more wait for the client's display, or to be fetched.
+_PIECES_PER_THREAD = 3
+_LOOK_FOR_WORKERS_SECONDS = 2
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        try:
+            host, port = get_address_host_port(address)
+        except (ValueError, NotImplementedError):
+            host, port = "", 0
+        if not host or not 0 < port < 2**16:
+            raise InputError(f"--scheduler: write an address like tcp://10.0.0.5:8786, not `{address}`")
+        self._address = address
+
+    def farm(
+        self, job: Job, orders: Iterator[tuple[Order, Piece]]
+    ) -> Generator[tuple[Order, Rendered], None, None]:
+        try:
+            client = distributed.Client(self._address)
+        except (OSError, TypeError) as error:  # The latter for tls:// without certificates.
+            raise RunError(f"no Dask scheduler answers at {self._address} ({error})") from error
+        # Measurements travel within their tasks, so that the scheduler can give a lost one to another worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        logging.getLogger("distributed.client").addFilter(_is_no_abandoned_reconnection)
+        with client:
+            try:
+                yield from _Run(client, job).through(orders)
+            except (InputError, RunError):
+                raise
+            except distributed.KilledWorker as error:
+                raise RunError("one piece has ended several workers; they may lack memory") from error
+            except (Exception, asyncio.CancelledError) as error:
+                if client.status != "running":
+                    raise RunError(f"lost the scheduler at {self._address}") from error
+                raise RunError(f"the run on the cluster failed: {type(error).__name__}: {error}") from error
+
+
+def _is_no_abandoned_reconnection(record: logging.LogRecord) -> bool:
+    """Dask logs a traceback when a client that has lost its scheduler is closed."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+class _Run:
+    def __init__(self, client: distributed.Client, job: Job) -> None:
+        self._client, self._token, self._threads = client, secrets.token_hex(8), -1
+        self._workshop = client.submit(Workshop, job, key=f"workshop-{self._token}")
+        self._solving: deque[tuple[Order, distributed.Future, distributed.Future | None]] = deque()
+        self._rendering: deque[tuple[Order, distributed.Future]] = deque()
+
+    def through(self, orders: Iterator[tuple[Order, Piece]]) -> Iterator[tuple[Order, Rendered]]:
+        solving, rendering = self._solving, self._rendering
+        while True:
+            room = _PIECES_PER_THREAD * max(1, self._count_threads())
+            while len(solving) + len(rendering) < room and (item := next(orders, None)):
+                self._solve(*item)
+            while solving and (solving[0][2] is None or solving[0][2].done()):
+                order, solved, samples = solving.popleft()
+                looks = order.looks(samples.result() if samples else None)
+                rendering.append((order, self._submit(Workshop.render, order, solved, looks)))
+                del solved  # Or its worker would have to keep it.
+            if rendering and rendering[0][1].done():
+                yield rendering[0][0], rendering.popleft()[1].result()
+            elif heads := [queue[0][-1] for queue in (solving, rendering) if queue]:
+                with suppress(distributed.TimeoutError):
+                    distributed.wait(heads, _LOOK_FOR_WORKERS_SECONDS, "FIRST_COMPLETED")
+            else:
+                return
+
+    def _solve(self, order: Order, piece: Piece) -> None:
+        solved = self._submit(Workshop.solve, order, piece)
+        samples = self._submit(Workshop.sample, order, solved) if order.needs_samples else None
+        self._solving.append((order, solved, samples))
+
+    def _submit(self, step: Any, order: Order, *arguments: Any) -> distributed.Future:
+        """Earlier pieces go first, as they are written in sequence."""
+        place = order.mark.measurements
+        key = (f"{step.__name__}-{self._token}", place)
+        return self._client.submit(step, self._workshop, *arguments, key=key, priority=-place)
+
+    def _count_threads(self) -> int:
+        workers = self._client.nthreads()
+        if (threads := sum(workers.values())) != self._threads:
+            log.info("cluster" if workers else "waiting for workers", workers=len(workers), threads=threads)
+        self._threads = threads
+        return threads

@@ -1,0 +1,126 @@
+"""Opens a config's sources and looks at a measurement; without a config, lists the cameras at hand."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from subframes.cli.doctor.finding import Finding
+from subframes.cli.doctor.settings import class_of, params_of
+from subframes.imaging.analysis.exposure import exposure_of
+from subframes.imaging.analysis.mask_check import MaskWatch
+from subframes.imaging.camera.model import Camera
+from subframes.nodes import specs
+from subframes.pipeline.graph.model import Graph
+from subframes.pipeline.node import Source
+from subframes.pipeline.streams import MAIN, Capture
+
+# The first frames after a start may have been exposed before it.
+_FRAMES, _PATIENCE_SECONDS = 3, 4.0
+_DARK = 0.05
+_VIDEO_GROUP = "join the group `video`, and log in again"
+
+
+class _OutOfTime(BaseException):
+    """Unwinds a source's `read`, past any `except Exception` of its own."""
+
+
+def list_cameras() -> Iterator[Finding]:
+    devices = sorted(Path("/dev").glob("video*"))
+    for device in devices:
+        label = Path("/sys/class/video4linux", device.name, "name")
+        name = f"{device} ({label.read_text().strip()})" if label.exists() else str(device)
+        if os.access(device, os.R_OK | os.W_OK):
+            yield Finding("camera", "ok", f"{name} may be opened")
+        else:
+            yield Finding("camera", "warn", f"{name} may not be opened", [_VIDEO_GROUP])
+    sdks = " and ".join(name for name in ("pypylon", "harvesters") if find_spec(name)) or "no SDK"
+    found = "" if devices else "there is no /dev/video*, and "
+    yield Finding("camera", "note", f"{found}GenICam has {sdks}; name a config to try its camera")
+
+
+def check_source(graph: Graph, name: str) -> Iterator[Finding]:
+    spec, params = graph.nodes[name].context.outputs[MAIN], params_of(graph, name)
+    if isinstance(path := getattr(params, "path", None), Path) and path.is_fifo():
+        yield Finding("camera", "note", f"`{name}` is left to the trial, as a FIFO can be read only once")
+        return
+    try:
+        measurement = _grab(graph, name)
+    except Exception as error:  # An SDK, or a user's own source, may raise anything.
+        yield Finding("camera", "fail", f"`{name}`: {error}", list(_cures(error)))
+        return
+    if measurement is None:
+        text = f"`{name}` opens, but gave no frame in {_PATIENCE_SECONDS:g} s"
+        yield Finding("camera", "warn", text, ["if it waits for a trigger, send some while this runs"])
+        return
+    yield Finding("camera", "ok", f"`{name}` gives {spec}")
+    if "camera" in spec.meta and spec.kind == specs.MEASUREMENTS:
+        yield from _check_measurement(measurement, specs.camera_of(spec))
+
+
+def _grab(graph: Graph, name: str) -> np.ndarray | None:
+    source = class_of(graph, name)(params_of(graph, name), graph.nodes[name].context)
+    assert isinstance(source, Source)
+    source.outputs, measurement = _Unheard(), None  # type: ignore[assignment]
+
+    def wait(seconds: float) -> None:
+        time.sleep(max(0, min(seconds, deadline - time.monotonic())))
+        if time.monotonic() >= deadline:
+            raise _OutOfTime
+
+    source.wait = wait
+    with closing(source), suppress(_OutOfTime):
+        source.start()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for item in islice(source.read(), _FRAMES):
+            measurement = np.array(item.data if isinstance(item, Capture) else item)
+    return measurement
+
+
+class _Unheard:
+    """Stands for the supervisor, to which a source may report."""
+
+    def report(self, problem: str | None) -> None:
+        pass
+
+    def show(self, **figures: object) -> None:
+        pass
+
+
+def _cures(error: Exception) -> Iterator[str]:
+    cause = error.__cause__ or error
+    if isinstance(cause, PermissionError):
+        yield _VIDEO_GROUP
+    elif isinstance(cause, FileNotFoundError):
+        yield "plug the camera in; `subframes doctor` without a config lists the devices"
+    elif isinstance(cause, OSError):
+        yield "stop any other program that uses the camera"
+
+
+def _check_measurement(measurement: np.ndarray, camera: Camera) -> Iterator[Finding]:
+    exposure = exposure_of(measurement, camera)
+    if exposure.saturated is not None:
+        black = float(np.max(camera.black))
+        reach = max(0, (exposure.highlights - black) / (exposure.top - black))
+        text = f"highlights reach {reach:.0%} of white, and {exposure.saturated:.2%} of the pixels saturate"
+        if exposure.is_burnt:
+            yield Finding("exposure", "warn", text, ["lower the light, the gain or the exposure"])
+        elif reach < _DARK:
+            cures = ["raise the light or the exposure", "if the sensor ends sooner, set the camera's `white`"]
+            yield Finding("exposure", "warn", text, cures)
+        else:
+            yield Finding("exposure", "ok", text)
+    health = MaskWatch(camera).health(measurement)
+    if health.verdict == "fits":
+        yield Finding("mask", "ok", f"it fits the measurement, with a correlation of {health.match:.2f}")
+    elif health.verdict == "wrong":
+        yield Finding("mask", "fail", f"it does not fit the measurement: {health.cause}")
+    else:
+        yield Finding("mask", "note", str(health.cause))

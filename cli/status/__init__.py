@@ -1,0 +1,5 @@
+"""`subframes status`."""
+
+from subframes.cli.status.command import status
+
+__all__ = ["status"]

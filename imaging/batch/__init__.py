@@ -1,0 +1,1 @@
+"""Decoding from measurements to files, outside a graph."""

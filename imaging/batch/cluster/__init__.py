@@ -1,0 +1,1 @@
+"""Batch decoding on a Dask cluster, in chunks that can be resumed."""

@@ -1,0 +1,1 @@
+"""The description of a camera: its mask, geometry, Bayer order and pixel format."""

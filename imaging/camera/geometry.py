@@ -1,0 +1,120 @@
+"""How the frames that a camera delivers lie against its mask: tiling, crop, mirroring and two buckets."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+
+from subframes.errors import InputError
+from subframes.imaging.camera.bayer import BayerOrder, shifted_order
+from subframes.imaging.camera.masks import check_mask_shape
+
+BucketLayout = Literal["stacked", "side-by-side", "top-bottom", "alternate-columns", "alternate-rows"]
+Region = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]
+"""Top, left, height and width."""
+
+
+class Readout(BaseModel):
+    """From a frame as it is delivered, of the whole sensor or of just the region in use, to a measurement."""
+
+    model_config = ConfigDict(frozen=True)
+
+    sensor: tuple[int, int]
+    region: Region
+    """Within a frame of the whole sensor, which may be mirrored."""
+    mirror: Literal["none", "horizontal", "vertical", "both"]
+    buckets: int
+    layout: BucketLayout
+
+    def frame_shape(self, whole_sensor: bool) -> tuple[int, ...]:
+        height, width = self.sensor if whole_sensor else self.region[2:]
+        if self.buckets == 1 or self.layout == "stacked":
+            return (2, height, width)[2 - self.buckets :]
+        is_wide = self.layout in ("side-by-side", "alternate-columns")
+        return (height, 2 * width) if is_wide else (2 * height, width)
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        # A recording holds its buckets stacked, however the camera delivered them.
+        return shape in (
+            self.frame_shape(True),
+            self.frame_shape(False),
+            (2, *self.region[2:])[2 - self.buckets :],
+        )
+
+    def on_sensor(self, mask: np.ndarray, bayer: BayerOrder | None) -> tuple[np.ndarray, BayerOrder | None]:
+        """The reverse of `Geometry.arrange`. Outside the region, the mask is closed."""
+        top, left, height, width = self.region
+        whole = np.zeros((*mask.shape[:-2], *self.sensor), mask.dtype)
+        whole[..., top : top + height, left : left + width] = mask
+        if self.mirror in ("vertical", "both"):
+            whole, top = whole[..., ::-1, :], self.sensor[0] - 1 - top
+        if self.mirror in ("horizontal", "both"):
+            whole, left = whole[..., ::-1], self.sensor[1] - 1 - left
+        return whole, bayer and shifted_order(bayer, top, left)
+
+    def __call__(self, frame: np.ndarray) -> np.ndarray:
+        if self.buckets == 2 and frame.ndim == 2:
+            axis = int(self.layout in ("side-by-side", "alternate-columns"))
+            halves = [frame[::2], frame[1::2]] if axis == 0 else [frame[:, ::2], frame[:, 1::2]]
+            frame = np.stack(halves if self.layout.startswith("alternate") else np.split(frame, 2, axis))
+        top, left, height, width = self.region
+        return (
+            frame[..., top : top + height, left : left + width] if frame.shape[-2:] == self.sensor else frame
+        )
+
+
+class Geometry(BaseModel):
+    """A camera's keys that change its mask. Mask and `bayer` are given for the whole sensor, unmirrored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    """The sensor's height and width, for a mask that is a tile to be repeated."""
+    crop: Region | None = None
+    mirror: Literal["none", "horizontal", "vertical", "both"] = "none"
+    """How the camera mirrors the frames that it delivers."""
+    bucket_layout: BucketLayout = "stacked"
+
+    def arrange(
+        self, mask: np.ndarray, bayer: BayerOrder | None, bad_pixels: np.ndarray | None
+    ) -> tuple[np.ndarray, BayerOrder | None, Readout]:
+        """The mask and Bayer order as the measurements see them."""
+        if self.bucket_layout != "stacked" and mask.ndim == 3:
+            raise InputError("`bucket_layout` needs `buckets: 2`")
+        if self.size:
+            mask = _tiled(mask, self.size)
+        *_, rows, columns = mask.shape
+        if bad_pixels is not None:
+            if bad_pixels.shape != (rows, columns):
+                raise InputError(
+                    f"`bad_pixels` has shape {bad_pixels.shape}, but the sensor is {rows}x{columns}"
+                )
+            mask = mask * (bad_pixels == 0)
+        top, left, height, width = self.crop or (0, 0, rows, columns)
+        if top + height > rows or left + width > columns or min(height, width) < 2:
+            raise InputError(f"`crop` is [top, left, height, width], and must lie within {rows}x{columns}")
+        mask = mask[..., top : top + height, left : left + width]
+        first_row, first_column = top, left
+        if self.mirror in ("vertical", "both"):
+            mask, first_row, top = mask[..., ::-1, :], top + height - 1, rows - top - height
+        if self.mirror in ("horizontal", "both"):
+            mask, first_column, left = mask[..., ::-1], left + width - 1, columns - left - width
+        readout = Readout(
+            sensor=(rows, columns),
+            region=(top, left, height, width),
+            mirror=self.mirror,
+            buckets=mask.ndim - 2,
+            layout=self.bucket_layout,
+        )
+        return np.ascontiguousarray(mask), bayer and shifted_order(bayer, first_row, first_column), readout
+
+
+def _tiled(tile: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    check_mask_shape((tile.shape[-3], *size))
+    if size[0] < tile.shape[-2] or size[1] < tile.shape[-1]:
+        raise InputError(
+            f"`size` is smaller than the mask, {tile.shape[-2:]}; to use a part of it, set `crop`"
+        )
+    return tile[..., np.arange(size[0])[:, None] % tile.shape[-2], np.arange(size[1]) % tile.shape[-1]]

@@ -1,0 +1,1 @@
+"""Scores of methods against a known truth."""

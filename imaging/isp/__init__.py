@@ -1,0 +1,1 @@
+"""Image signal processing: from linear planes to frames that can be viewed."""

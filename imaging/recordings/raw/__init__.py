@@ -1,0 +1,1 @@
+"""Raw recordings: measurements as sensor counts, in MCAP segments."""

@@ -1,0 +1,1 @@
+"""A simulated camera, and the built-in scene that it films."""

@@ -1,0 +1,1 @@
+"""The Bayesian solvers, which need no training and give a posterior."""

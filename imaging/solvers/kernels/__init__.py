@@ -1,0 +1,1 @@
+"""Numba building blocks that the training-free solvers share."""

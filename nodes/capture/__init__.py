@@ -1,0 +1,1 @@
+"""The `capture.*` nodes, which start a stream."""

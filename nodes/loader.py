@@ -1,0 +1,77 @@
+"""The built-in node types, and the loading of a config that uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from subframes.errors import InputError, suggestion
+from subframes.imaging.files.camera_file import read_camera_settings
+from subframes.pipeline.graph.model import Graph
+from subframes.pipeline.graph.planner import plan_graph
+from subframes.yaml_document import Document
+
+BUILT_IN = {
+    "capture.file": "subframes.nodes.capture.file:CaptureFile",
+    "capture.simulate": "subframes.nodes.capture.simulate:CaptureSimulate",
+    "capture.v4l2": "subframes.nodes.capture.v4l2:CaptureV4l2",
+    "capture.genicam": "subframes.nodes.capture.genicam:CaptureGenicam",
+    "capture.pipe": "subframes.nodes.capture.pipe:CapturePipe",
+    "trigger": "subframes.nodes.trigger.node:Trigger",
+    "bayer_split": "subframes.nodes.bayer_split:BayerSplit",
+    "reconstruct": "subframes.nodes.reconstruct:Reconstruct",
+    "demosaic": "subframes.nodes.demosaic:Demosaic",
+    "record.raw": "subframes.nodes.record.raw:RecordRaw",
+    "record.array": "subframes.nodes.record.array:RecordArray",
+    "record.video": "subframes.nodes.record.video:RecordVideo",
+    "preview": "subframes.nodes.preview:Preview",
+}
+_SECTIONS = ("camera", "nodes", "hosts", "metrics")
+
+
+def load_graph(
+    path: Path, overrides: Iterable[str] = (), host: str | None = None, to_run: bool = False
+) -> Graph:
+    """Reads and checks a config. An override is `node.key=value` or `section.key=value`."""
+    document = Document(path)
+    for key in document.content:
+        if key not in _SECTIONS:
+            raise document.error((key,), f"unknown key; {suggestion(key, _SECTIONS)}")
+    for override in overrides:
+        _apply(document, override)
+    # A host that only receives gets the camera with the stream, and need not have its files.
+    shared = _CameraOnDemand(document) if "hosts" in document.content else _camera_section(document)
+    return plan_graph(document, BUILT_IN, shared, host, to_run)
+
+
+def _camera_section(document: Document) -> dict[str, Any]:
+    return {"camera": read_camera_settings(document)}
+
+
+class _CameraOnDemand(dict[str, Any]):
+    def __init__(self, document: Document) -> None:
+        self._document = document
+
+    def __missing__(self, key: str) -> Any:
+        self.update(section := _camera_section(self._document))
+        return section[key]
+
+
+def _apply(document: Document, override: str) -> None:
+    target, equals, value = override.partition("=")
+    keys, place = tuple(key.strip() for key in target.split(".")), f"--set {override}"
+    nodes = document.content.get("nodes")
+    names = list(nodes) if isinstance(nodes, dict) else []
+    if equals and keys in (("hosts",), ("metrics",)):
+        document.override(keys, value, place)
+        return
+    if not equals or len(keys) < 2 or not all(keys):
+        raise InputError(f"{place}: write it as node.key=value")
+    if keys[0] in names:
+        keys = ("nodes", *keys)
+    elif keys[0] not in _SECTIONS:
+        raise InputError(f"{place}: there is no node `{keys[0]}`; {suggestion(keys[0], [*names, 'camera'])}")
+    elif keys[0] == "camera" and isinstance(camera_file := document.content.get("camera"), str):
+        document.content["camera"] = {"file": camera_file}
+    document.override(keys, value, place)

@@ -1,0 +1,1 @@
+"""The `record.*` nodes, which store a stream."""

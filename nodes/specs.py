@@ -1,0 +1,100 @@
+"""The kinds of stream that the built-in nodes exchange, and the camera that travels with them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from subframes.errors import SettingError
+from subframes.imaging.camera.geometry import Readout
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.pipeline.node import Node
+from subframes.pipeline.streams import Spec
+
+MEASUREMENTS = "measurements"  # (H, W), or (2, H, W) from two buckets.
+MEASUREMENT_PLANES = "measurement planes"  # (4, H/2, W/2), or (4, 2, H/2, W/2).
+SUBFRAMES = "subframes"  # (T, H, W) or (T, H, W, 3), in the measurement's units.
+SUBFRAME_PLANES = "subframe planes"  # (T, 4, H/2, W/2).
+DISPLAY_SUBFRAMES = "display subframes"  # uint8 (T, H, W, 3), ready for video.
+
+TIME_FIRST_KINDS = (SUBFRAMES, SUBFRAME_PLANES, DISPLAY_SUBFRAMES)
+
+RUN_BYTES = 32 * 2**20
+
+
+def camera_meta(camera: Camera) -> dict[str, Any]:
+    return {"camera": camera.settings, "mask": camera.mask, "readout": camera.readout.model_dump(mode="json")}
+
+
+def measurement_spec(
+    camera: Camera, dtype: DTypeLike, length: int | None = None, meta: Mapping[str, Any] = {}
+) -> Spec:
+    shape, name = camera.measurement_shape, np.dtype(dtype).name
+    return Spec(
+        MEASUREMENTS, shape, name, length=length, rate=camera.fps, meta={**camera_meta(camera), **meta}
+    )
+
+
+def camera_of(spec: Spec) -> Camera:
+    """It was checked when the graph was planned, so the mask is neither copied nor even read."""
+    settings = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in spec.meta["camera"].items()
+    }
+    return Camera.model_construct(
+        None, mask=spec.meta["mask"], readout=Readout(**spec.meta["readout"]), **settings
+    )
+
+
+def input_camera(node: Node, spec: Spec | None = None) -> Camera:
+    """For `describe`. Behind a source that brings no camera, it is the config's.
+
+    Here and below, `spec` picks one of several inputs.
+    """
+    if "camera" in (spec := spec or node.input).meta:
+        return camera_of(spec)
+    from subframes.imaging.files.camera_file import camera_for
+
+    return camera_for(None, node.context.shared["camera"])
+
+
+def captured_input(node: Node, spec: Spec | None = None) -> Spec:
+    """For `describe`: checks that the input is untouched measurements, and returns it with its camera."""
+    spec = spec or node.input
+    require_kind(node, MEASUREMENTS, cures={spec.kind: "take the capture node's output"}, spec=spec)
+    camera = input_camera(node, spec)
+    require_shape(node, camera.measurement_shape, spec)
+    return spec.but(meta={**spec.meta, **camera_meta(camera)})
+
+
+def require_kind(node: Node, *kinds: str, cures: dict[str, str], spec: Spec | None = None) -> None:
+    """`cures` says what to do about the wrong kinds that people really connect."""
+    if (spec := spec or node.input).kind not in kinds:
+        cure = cures.get(spec.kind, "connect another node")
+        raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {spec}; {cure}")
+
+
+def require_shape(node: Node, shape: tuple[int, ...], spec: Spec | None = None) -> None:
+    if (spec := spec or node.input).shape != shape:
+        raise SettingError("input", f"gets {spec}, but the camera's mask is for {'x'.join(map(str, shape))}")
+
+
+def display_for(spec: Spec, scale: float | str | None = None) -> Display:
+    """A simulation knows its white, so its video looks like the original. Else the scale adapts."""
+    settings = (
+        {"scale": spec.meta["scene_white"]}
+        if "scene_white" in spec.meta and spec.kind != MEASUREMENTS
+        else {}
+    )
+    settings |= spec.meta.get("display", {}) | ({"scale": scale} if scale else {})
+    return Display(DisplaySettings(**settings), spec.meta.get("camera", {}).get("transfer", "linear"))
+
+
+def run_length(subframes: int, frame_shape: tuple[int, ...]) -> int:
+    """Subframes per message: all if they are small, else the most that fit and divide T."""
+    most = max(1, RUN_BYTES // (4 * math.prod(frame_shape)))
+    return max(length for length in range(1, subframes + 1) if subframes % length == 0 and length <= most)

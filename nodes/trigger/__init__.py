@@ -1,0 +1,1 @@
+"""The `trigger` node, which passes on only the measurements around an event."""

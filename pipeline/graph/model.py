@@ -1,0 +1,147 @@
+"""A graph that has been checked and is ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, IPvAnyAddress
+
+from subframes.pipeline.graph.hosts import Hosts
+from subframes.pipeline.node import Context, Params
+from subframes.pipeline.remote.stream_info import Offer
+from subframes.pipeline.streams import MAIN, Spec
+
+Policy = Literal["block", "drop_oldest"]
+
+CREDITS = 2
+# A live source holds a second's worth of slots, so that it need not wait for the supervisor either.
+_LEAST_LIVE_CREDITS, _LIVE_CREDIT_BYTES = 8, 128 * 2**20
+
+
+class MetricsSettings(Params):
+    host: IPvAnyAddress = IPv4Address("127.0.0.1")
+    port: int = Field(default=9464, ge=0, le=65535)
+
+
+@dataclass(frozen=True)
+class Link:
+    producer: str
+    port: str
+    consumer: str
+    input: str
+    size: int
+    """Messages that may wait, beside those being worked on."""
+    policy: Policy | Literal["on_request"]
+
+    @property
+    def is_observed(self) -> bool:
+        return self.policy == "on_request"
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    type: str
+    """As the config names it."""
+    import_path: str
+    settings: dict[str, Any]
+    """As the config gives them: the node's process validates them again, so that nothing is pickled."""
+    context: Context
+    live: bool
+    keeps_master_copy: bool = False
+    own_pace: bool = False
+    cannot_wait: bool = False
+    """Whether it is a live source, or holds one's queue up when it waits."""
+    hang_seconds: float | None = None
+    written_folders: tuple[Path, ...] = ()
+    observes: bool = False
+    replicas: int = 1
+    gpus: tuple[str, ...] = ()
+    """As CUDA names them. The replicas take them in turn."""
+
+    @property
+    def seats(self) -> list[str]:
+        name = self.context.name
+        return [name, *(f"{name}#{number}" for number in range(2, self.replicas + 1))]
+
+    @property
+    def is_restarted(self) -> bool:
+        """What comes from a file can be run again, so there a failure ends the run instead."""
+        return self.live or self.context.behind_live_source or self.observes
+
+    @property
+    def is_source(self) -> bool:
+        return not self.context.inputs
+
+    @property
+    def has_an_end(self) -> bool:
+        return self.is_source and not self.live and bool(self.context.outputs[MAIN].length)
+
+    @property
+    def credits(self) -> int:
+        if not self.live:
+            return CREDITS
+        spec = self.context.outputs[MAIN]
+        return max(_LEAST_LIVE_CREDITS, min(round(spec.rate or 0), _LIVE_CREDIT_BYTES // spec.nbytes))
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: dict[str, NodePlan]
+    """Producers come before their consumers."""
+    links: list[Link]
+    config: Path
+    metrics: MetricsSettings | None = None
+    hosts: Hosts | None = None
+    offers: Mapping[str, Offer] = field(default_factory=dict)
+    """By receiver, the streams that other hosts have offered."""
+    unplanned: dict[str, tuple[Path, ...]] = field(default_factory=dict)
+    """The nodes behind a stream that has not been offered yet, with the folders that they will write to."""
+    replan: Callable[[Graph, Mapping[str, Offer]], Graph] = lambda graph, offers: graph
+
+    def with_offers(self, offers: Mapping[str, Offer]) -> Graph:
+        return self.replan(self, offers)
+
+    @property
+    def host(self) -> str | None:
+        """The one whose part this is."""
+        return self.hosts.own if self.hosts else None
+
+    @property
+    def written_folders(self) -> set[Path]:
+        each = [*(plan.written_folders for plan in self.nodes.values()), *self.unplanned.values()]
+        return {folder for folders in each for folder in folders}
+
+    @property
+    def folder(self) -> Path:
+        return self.config.parent
+
+    def spec(self, link: Link) -> Spec:
+        return self.nodes[link.producer].context.outputs[link.port]
+
+    def links_from(self, name: str, port: str) -> list[Link]:
+        return [link for link in self.links if (link.producer, link.port) == (name, port)]
+
+    def holds_back(self, link: Link) -> bool:
+        """Whether a full queue makes the producer wait. A live source never does."""
+        return link.policy == "block" and not self.nodes[link.producer].live
+
+    def slots(self, name: str, port: str) -> int:
+        """Enough that no consumer can pin a slot which another needs."""
+        links = self.links_from(name, port)
+        # Queues that hold the producer back all keep its newest messages, so they share their slots.
+        held = {link: link.size + self.nodes[link.consumer].replicas for link in links}
+        shared = max((held[link] for link in links if self.holds_back(link)), default=0)
+        own = sum(held[link] for link in links if not self.holds_back(link))
+        return self.nodes[name].credits * self.nodes[name].replicas + shared + own
+
+    def shared_bytes(self) -> dict[tuple[str, str], int]:
+        """The shared memory of each output."""
+        return {
+            (name, port): self.slots(name, port) * spec.nbytes
+            for name, plan in self.nodes.items()
+            for port, spec in plan.context.outputs.items()
+        }

@@ -1,0 +1,1 @@
+"""A running graph's statistics, status snapshot, metrics and health endpoint."""

@@ -1,0 +1,92 @@
+"""Counts of processed and dropped measurements, and each node's recent rate and latency."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from subframes.logs import log
+
+_WINDOW_SECONDS = 10.0
+_MOST_SAMPLES = 500
+
+
+class Pace:
+    """Noting costs one append. The sums are left until somebody asks."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, float, float]] = deque(maxlen=_MOST_SAMPLES)
+
+    def note(self, captured_ns: int, busy_seconds: float) -> None:
+        """One sequence number is done. `busy_seconds` is all the node's work so far."""
+        now = time.monotonic()
+        self._samples.append((now, now - captured_ns / 1e9, busy_seconds))
+
+    def recent(self) -> dict[str, Any]:
+        now = time.monotonic()
+        samples = [sample for sample in self._samples if sample[0] > now - _WINDOW_SECONDS]
+        if not samples:
+            return {"rate": 0.0, "latency": None, "work_seconds": None}
+        latencies = sorted(latency for _, latency, _ in samples)
+        median, p99 = (latencies[math.ceil(share * len(latencies)) - 1] for share in (0.5, 0.99))
+        latency = {"median": median, "p99": p99}
+        if not (steps := len(samples) - 1):
+            return {"rate": 1 / _WINDOW_SECONDS, "latency": latency, "work_seconds": None}
+        (first, _, busy_before), (last, _, busy) = samples[0], samples[-1]
+        # Once the next one is overdue, the rate starts to fall.
+        span = max(last - first, now - first - (last - first) / steps)
+        return {"rate": steps / span, "latency": latency, "work_seconds": (busy - busy_before) / steps}
+
+
+_WARNING_SECONDS = 5.0
+
+
+@dataclass
+class Tally:
+    captured: Counter[str] = field(default_factory=Counter)
+    """By source, including what it dropped itself."""
+    processed: Counter[str] = field(default_factory=Counter)
+    """By node, in sequence numbers rather than messages."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """By the node at which it happened."""
+    busy_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    restarts: Counter[str] = field(default_factory=Counter)
+    problems: dict[str, str] = field(default_factory=dict)
+    """By seat: what is wrong now."""
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By node: what it last showed."""
+    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
+    seconds: float = 0
+    """Since capture began."""
+    stopped_early: bool = False
+    """Whether a source with an end was stopped before it."""
+
+    def summary(self) -> str:
+        counts = f"captured {self.captured.total()}" + "".join(
+            f", dropped {count} at {name}" for name, count in self.dropped.items()
+        )
+        problems = "; ".join(f"{name}: {problem}" for name, problem in self.problems.items())
+        return f"UNHEALTHY: {problems}; {counts}" if problems else counts
+
+
+class DropWarnings:
+    """Logs drops at most every few seconds, with the node that worked the longest meanwhile."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._dropped: Counter[str] = Counter()
+        self._busy_seconds: dict[str, float] = {}
+        self._due = 0.0
+
+    def check(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        new, busy = self._tally.dropped - self._dropped, self._tally.busy_seconds
+        if new:
+            slowest = max(busy, key=lambda name: busy[name] - self._busy_seconds.get(name, 0), default=None)
+            log.warning("dropping", dropped=dict(new), slowest=slowest)
+            self._dropped, self._busy_seconds = self._tally.dropped.copy(), dict(busy)
+            self._due = time.monotonic() + _WARNING_SECONDS

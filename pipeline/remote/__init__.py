@@ -1,0 +1,1 @@
+"""Links between hosts, over ZeroMQ with CURVE."""

@@ -1,0 +1,62 @@
+"""A node as the router keeps it: a desk for each replica, and the work on them in stream order."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from subframes.pipeline.graph.model import NodePlan
+from subframes.pipeline.routing.queues import Output, Parcel, Queue
+from subframes.pipeline.streams import Gap
+
+# With a second message at hand, a replica need not wait for the supervisor, and can look ahead.
+_MOST_WORK_PER_REPLICA = {"block": 2, "drop_oldest": 1}
+
+
+@dataclass(eq=False)
+class Job:
+    queue: Queue
+    item: Parcel | Gap
+    seat: str
+    early: list[tuple[Output, Parcel]] = field(default_factory=list)
+    """Results that wait for those of another replica."""
+    is_done: bool = False
+
+
+@dataclass(eq=False)
+class Desk:
+    """What a replica has been handed. It outlives the process, so that the next one gets it again."""
+
+    seat: str
+    station: Station
+    work: deque[Job] = field(default_factory=deque)
+    is_open: bool = False
+    told_to_end: bool = False
+    attempts: int = 0
+    """Processes that have died over the oldest job."""
+    sent: dict[str, int] = field(default_factory=dict)
+    """By port, what has been published for the oldest job."""
+    repeats: dict[str, int] = field(default_factory=dict)
+    """How much of that the present process has yet to send again, to be thrown away."""
+
+    def start_afresh(self) -> None:
+        self.attempts, self.sent, self.repeats = 0, {}, {}
+
+
+@dataclass(eq=False)
+class Station:
+    plan: NodePlan
+    desks: list[Desk] = field(default_factory=list)
+    jobs: deque[Job] = field(default_factory=deque)
+    queues: list[Queue] = field(default_factory=list)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    is_retiring: bool = False
+    has_finished: bool = False
+
+    def free_desk(self, queue: Queue) -> Desk | None:
+        """Where the queue's next item should go, if anywhere now."""
+        if len(self.desks) == 1:
+            return self.desks[0] if self.desks[0].is_open else None
+        most = _MOST_WORK_PER_REPLICA[queue.link.policy]
+        free = [desk for desk in self.desks if desk.is_open and len(desk.work) < most]
+        return min(free, key=lambda desk: len(desk.work), default=None)

@@ -1,0 +1,1 @@
+"""How headers and pixels travel between the processes of one machine."""

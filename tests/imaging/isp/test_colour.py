@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import correlate
+
+from subframes.imaging.camera.bayer import BAYER_ORDERS, mosaic_of, split_planes
+from subframes.imaging.isp.demosaic import demosaic
+from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
+from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.yuv import rgb_to_yuv420
+from subframes.imaging.jit import Threads
+
+
+def planes_of(rgb, order):
+    return split_planes(mosaic_of(rgb, order), order).swapaxes(0, 1)
+
+
+def malvar(mosaic, order):
+    """The published filters, applied plainly."""
+
+    def apply(corner):
+        kernel = np.pad(np.array(corner) / 8, (0, 2), "reflect")
+        return correlate(mosaic, kernel)
+
+    green = apply([[0, 0, -1], [0, 0, 2], [-1, 2, 4]])
+    along_row = apply([[0, 0, 0.5], [0, -1, 0], [-1, 4, 5]])
+    along_column = apply([[0, 0, -1], [0, -1, 4], [0.5, 0, 5]])
+    diagonal = apply([[0, 0, -1.5], [0, 2, 0], [-1.5, 0, 6]])
+    site = mosaic_of(np.broadcast_to([0, 1, 2], (*mosaic.shape, 3)), order)
+
+    def colour(channel):
+        in_its_row = (site == channel).any(axis=1, keepdims=True)
+        return np.select(
+            [site == channel, site != 1, in_its_row], [mosaic, diagonal, along_row], along_column
+        )
+
+    return np.stack([colour(0), np.where(site == 1, mosaic, green), colour(2)], axis=-1)
+
+
+@given(st.sampled_from(BAYER_ORDERS), st.integers(6, 21), st.integers(6, 21), st.integers(0, 100))
+def test_demosaic_is_malvar(order, height, width, seed):
+    rgb = np.random.default_rng(seed).random((1, height, width, 3))
+    result = demosaic(planes_of(rgb, order), order, (height, width))[0]
+    assert np.allclose(result[2:-2, 2:-2], malvar(mosaic_of(rgb[0], order), order)[2:-2, 2:-2], atol=1e-5)
+
+
+@given(st.sampled_from(BAYER_ORDERS), st.integers(2, 7), st.integers(2, 7))
+def test_a_plain_colour_holds_up_to_the_edges(order, height, width):
+    rgb = np.broadcast_to([0.8, 0.4, 0.1], (2, height, width, 3))
+    assert np.allclose(demosaic(planes_of(rgb, order), order, (height, width)), rgb, atol=1e-6)
+
+
+@given(
+    st.sampled_from(BAYER_ORDERS), st.integers(6, 9), st.integers(6, 150), st.sampled_from(["linear", "srgb"])
+)
+def test_for_a_display_the_curve_comes_before_the_filters(order, height, width, transfer):
+    # Many values are black or white, which takes the integer sums to their limits.
+    rgb = np.random.default_rng(width).normal(1, 3, (1, height, width, 3))
+    display = Display(DisplaySettings(scale=3, white_balance=(2, 1, 1.5)), transfer)
+    light = (rgb[0] * (2, 1, 1.5) / 3).clip(0, 1)
+    expected = malvar(
+        mosaic_of(255 * (linear_to_srgb(light) if transfer == "linear" else light), order), order
+    )
+    result = demosaic(planes_of(rgb, order), order, (height, width), display=display)[0]
+    assert np.abs(result - expected.clip(0, 255))[2:-2, 2:-2].max() < 1
+
+
+def test_a_plain_area_gives_back_every_level_and_nonsense_is_clipped():
+    light = np.array([*srgb_to_linear(np.arange(256) / 255), np.nan, -np.inf, np.inf])
+    planes = np.broadcast_to(light[:, None, None, None], (259, 4, 2, 40))
+    frames = demosaic(planes, "RGGB", (4, 80), display=Display(DisplaySettings(scale=1), "linear"))
+    assert np.all([*range(256), 0, 0, 255] == frames.T)
+
+
+def test_threads_change_nothing():
+    planes = np.random.default_rng(0).random((7, 4, 256, 256))
+    assert np.array_equal(
+        demosaic(planes, "BGGR", (512, 512), threads=Threads(2)), demosaic(planes, "BGGR", (512, 512))
+    )
+
+
+@pytest.mark.parametrize("transfer", ["linear", "srgb"])
+def test_display_gives_back_every_level_of_a_video(transfer):
+    levels = np.arange(256).reshape(1, 16, 16)
+    light = 900 * (srgb_to_linear(levels / 255) if transfer == "linear" else levels / 255)
+    assert np.array_equal(Display(DisplaySettings(scale=900), transfer).encode(light), levels)
+
+
+def scales_for(brightness):
+    display, frames = Display(DisplaySettings(), "linear"), np.linspace(0, 1, 256).reshape(1, 16, 16)
+    scales = []
+    for level in brightness:
+        display.follow(level * frames)
+        scales.append(display.scale)
+    return np.array(scales)
+
+
+def test_the_scale_does_not_flicker_with_the_scene():
+    assert len(set(scales_for([100, *np.random.default_rng(0).uniform(60, 112, 200)]))) == 1
+
+
+def test_the_scale_follows_a_lamp_at_once_and_dusk_slowly():
+    assert scales_for([0, 1, 100])[-1] == pytest.approx(110, rel=0.01)
+    dusk = scales_for([100] + [10] * 1000)
+    assert (dusk[1:] / dusk[:-1]).min() > 0.99 and dusk[-1] == pytest.approx(11, rel=0.01)
+
+
+def test_automatic_white_balance_removes_a_cast():
+    frames = np.random.default_rng(0).random((2, 16, 16, 1)) * [0.5, 1, 0.7]
+    display = Display(DisplaySettings(white_balance="auto"), "linear")
+    display.follow(frames)
+    assert np.ptp(display.encode(frames), axis=-1).max() <= 1
+
+
+@given(st.integers(1, 5), st.integers(1, 80))
+def test_yuv_is_bt_709_with_the_mean_chroma_of_four_pixels(rows, columns):
+    rgb = np.random.default_rng(columns).integers(-99, 355, (2 * rows, 2 * columns, 3)).clip(0, 255)
+    rgb_to_yuv420(rgb.astype(np.uint8), planes := np.empty((3 * rows, 2 * columns), np.uint8))
+    luma = 16 + rgb @ [0.18259, 0.61423, 0.06201]
+    means = rgb.reshape(rows, 2, columns, 2, 3).mean(axis=(1, 3))
+    chroma = [128 + means @ row for row in ([-0.10064, -0.33857, 0.43922], [0.43922, -0.39894, -0.04027])]
+    assert np.abs(planes.ravel() - np.concatenate([luma, *chroma], axis=None)).max() < 0.51
