@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class InputError(ValueError):
-    """A bad config, option or file. The message names the cause and the cure; the exit status is 2."""
+    """A bad config, option or file. The message names the cause and the remedy; the exit status is 2."""
 
 
 class RunError(RuntimeError):
@@ -24,7 +24,7 @@ class SettingError(InputError):
 
 
 @contextmanager
-def blaming(key: str) -> Iterator[None]:
+def error_key(key: str) -> Iterator[None]:
     try:
         yield
     except SettingError:

@@ -88,7 +88,7 @@ class Document:
             mark = error.problem_mark or error.context_mark
             place = f"{name}:{mark.line + 1}:{mark.column + 1}" if mark else name
             content = text.encode() if isinstance(text, str) else text
-            hint = next((f"; {cure}" for sign, cure in _COMMON_SLIPS.items() if sign.encode() in content), "")
+            hint = next((f"; {hint}" for sign, hint in _COMMON_SLIPS.items() if sign.encode() in content), "")
             raise InputError(f"{place}: not valid YAML: {error.problem}{hint}") from error
         except yaml.reader.ReaderError as error:
             raise InputError(f"{name}: is not text at byte {error.position}; save it as UTF-8") from error

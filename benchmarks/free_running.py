@@ -19,15 +19,15 @@ class FreeRunning(Source):
     """Writes the number of each frame that it takes to a file named after the run."""
 
     class Params(Params):
-        tally: Path
+        stats: Path
 
     live = True
 
     def describe(self):
-        return measurement_spec(camera_for(None, self.context.shared["camera"]), "uint16")
+        return measurement_spec(camera_for(None, self.context.config["camera"]), "uint16")
 
     def read(self):
-        origin_path = self.params.tally / f"{self.context.run}.origin"
+        origin_path = self.params.stats / f"{self.context.run}.origin"
         if not origin_path.exists():
             origin_path.with_suffix(".new").write_text(repr(time.monotonic()))
             origin_path.with_suffix(".new").rename(origin_path)

@@ -36,9 +36,9 @@ from subframes.imaging.files.inputs import InputSettings, open_input
 from subframes.imaging.files.video.settings import VideoSettings
 from subframes.imaging.isp.demosaic import demosaic
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.jit import Threads
-from subframes.imaging.solvers.pool import Lanes, lane_count
+from subframes.imaging.solvers.pool import ReconstructorPool, pool_size
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.process import available_cores
 
@@ -65,7 +65,7 @@ def report_demosaic(report: Report, folder: Path) -> None:
     import cv2
     from skimage import data
 
-    display = Display(DisplaySettings(scale=1), "linear")
+    display = ToneMapper(DisplaySettings(scale=1), "linear")
 
     def planes_of(light: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(split_planes(light, "RGGB").swapaxes(0, 1), np.float32)
@@ -104,17 +104,18 @@ def report_demosaic(report: Report, folder: Path) -> None:
 def bare_rates(load: Workload, count: int) -> list[float]:
     """Measurements a second of the solver alone: with all threads on each, and as the graph runs it."""
 
-    def rate(lanes: Lanes) -> float:
+    def rate(pool: ReconstructorPool) -> float:
         def solve_all(measurements: np.ndarray) -> None:
-            jobs = [lanes.submit(lambda x, y=y: bool(x.solve(y, 0, False, None))) for y in measurements]
+            jobs = [pool.submit(lambda x, y=y: bool(x.solve(y, 0, False, None))) for y in measurements]
             assert all(job.result() for job in jobs)
 
-        with closing(lanes):
+        with closing(pool):
             solve_all(load.measurements(2))
             return count / seconds_of(partial(solve_all, load.measurements(count)))
 
     return [
-        rate(Lanes(load.camera, SolverSettings(), n)) for n in (1, lane_count(load.camera, SolverSettings()))
+        rate(ReconstructorPool(load.camera, SolverSettings(), n))
+        for n in (1, pool_size(load.camera, SolverSettings()))
     ]
 
 

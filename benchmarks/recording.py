@@ -37,13 +37,13 @@ def start(folder: Path, size: tuple[int, int], raw: dict, video: dict) -> Daemon
 
 
 def report_drops(report: Report, daemon: Daemon, folder: Path) -> None:
-    tally, findings = daemon.finish(interrupt=True), verify(segment_paths(folder / "raw"))
-    captured, dropped = tally["captured"]["capture"], tally["dropped"]
-    report.add("captured", f"{captured} in {tally['seconds']:.0f} s")
-    lost = captured - tally["processed"]["raw"] + findings.missing + findings.damaged
+    stats, findings = daemon.finish(interrupt=True), verify(segment_paths(folder / "raw"))
+    captured, dropped = stats["captured"]["capture"], stats["dropped"]
+    report.add("captured", f"{captured} in {stats['seconds']:.0f} s")
+    lost = captured - stats["processed"]["raw"] + findings.missing + findings.damaged
     report.add("raw measurements dropped or damaged", str(lost), "0", lost == 0)
     report.add("dropped before reconstruction", str(dropped.get("solve", 0)))
-    report.add("restarts", str(sum(tally["restarts"].values())), "0", not tally["restarts"])
+    report.add("restarts", str(sum(stats["restarts"].values())), "0", not stats["restarts"])
 
 
 def soak(report: Report, folder: Path, minutes: float) -> None:

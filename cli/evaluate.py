@@ -53,7 +53,7 @@ def evaluate(
     from subframes.imaging.camera.model import SensorSettings
     from subframes.imaging.evaluation import compare
     from subframes.imaging.files.arrays import holds, open_frames, open_measurements
-    from subframes.imaging.files.atomic import check_writable, whole_file
+    from subframes.imaging.files.atomic import atomic_write, check_writable
     from subframes.imaging.files.camera_file import camera_for
     from subframes.imaging.solvers.reconstructor import check_settings
     from subframes.imaging.solvers.settings import SolverSettings
@@ -72,8 +72,8 @@ def evaluate(
     if true_frames is not None:
         peak = peak or compare.peak_of(true_frames)
     elif not (needs_solving and picture):
-        cure = ", or compare by eye with --picture" if needs_solving else ""
-        raise InputError(f"{path} holds no `orig`; name the true subframes with --truth{cure}")
+        hint = ", or compare by eye with --picture" if needs_solving else ""
+        raise InputError(f"{path} holds no `orig`; name the true subframes with --truth{hint}")
 
     with progress_bars() as bars:
         if needs_solving:
@@ -112,7 +112,7 @@ def evaluate(
         from subframes.imaging.evaluation.figure import side_by_side
 
         true_frame = None if true_frames is None else true_frames[frame]
-        with whole_file(picture) as partial:
+        with atomic_write(picture) as partial:
             side_by_side(scores, true_frame, light, curve, f"Subframe {frame}").save(partial, quality=92)
 
 

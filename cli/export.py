@@ -40,7 +40,7 @@ def export(
     from subframes.cli.common.console import progress_bars
     from subframes.cli.common.parsing import camera_options
     from subframes.export.checkpoint import load_checkpoint
-    from subframes.export.custom_model import OwnModel, load_own_model
+    from subframes.export.custom_model import CustomModel, load_custom_model
     from subframes.export.mask_files import mask_paths, write_mask
     from subframes.export.network.unrolled import UnrolledNetwork
     from subframes.export.training.dataset import built_in_footage, load_footage
@@ -58,9 +58,9 @@ def export(
         raise InputError("--weights is for a model of your own, named as my_module:factory")
     given = camera_options(camera, mask, bayer=bayer)
     baked, learned = camera_for(None, given) if given else None, None
-    network: UnrolledNetwork | OwnModel
+    network: UnrolledNetwork | CustomModel
     if is_own:
-        network, is_colour = load_own_model(checkpoint, weights, subframes, size_multiple), False
+        network, is_colour = load_custom_model(checkpoint, weights, subframes, size_multiple), False
     else:
         loaded = load_checkpoint(
             checkpoint_path(network_for(checkpoint, solver_mask(baked)) if baked else checkpoint)

@@ -22,7 +22,7 @@ def fill(
     """Fill the gaps in recorded video from the raw recording. Run again, it goes on where it was stopped."""
     from subframes.cli.common.console import progress_bars
     from subframes.cli.common.parsing import from_options
-    from subframes.imaging.batch.fill import Filler, stretches_to_fill
+    from subframes.imaging.batch.fill import Filler, segments_to_fill
     from subframes.imaging.recordings.raw.index import segment_paths
     from subframes.imaging.solvers.settings import SolverSettings
 
@@ -30,7 +30,7 @@ def fill(
     filler = Filler(raw, from_options(SolverSettings, check_mask=check_mask, **chosen))
     if not segment_paths(raw):
         raise InputError(f"{raw}: holds no .mcap segments; name the raw recording first, and then the video")
-    with stretches_to_fill(video) as stretches, progress_bars() as bars:
+    with segments_to_fill(video) as stretches, progress_bars() as bars:
         solved = bars.add_task("Measurements solved", total=None)
         added = [
             filler.fill(x, lambda: bars.advance(solved))

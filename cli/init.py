@@ -34,7 +34,7 @@ def init(
 
 
 def _make_key(folder: Path, host: str, overwrite: bool) -> None:
-    from subframes.imaging.files.atomic import whole_file
+    from subframes.imaging.files.atomic import atomic_write
     from subframes.pipeline.graph.hosts import HOST_NAME, HOST_NAME_RULE, key_file_in
     from subframes.pipeline.remote.keys import public_key_of, write_secret_key
 
@@ -42,7 +42,7 @@ def _make_key(folder: Path, host: str, overwrite: bool) -> None:
         raise InputError(f"--key {host}: {HOST_NAME_RULE}")
     path = key_file_in(folder, host)
     if is_new := overwrite or not path.exists():
-        with whole_file(path) as partial:
+        with atomic_write(path) as partial:
             write_secret_key(partial)
     public = public_key_of(path)
     print(

@@ -67,7 +67,7 @@ def reconstruct(
     from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.inputs import InputSettings, open_input
     from subframes.imaging.files.video.settings import VIDEO_SUFFIXES, VideoSettings
-    from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+    from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
     from subframes.imaging.solvers.settings import SolverSettings
 
     solver = from_options(
@@ -105,7 +105,7 @@ def reconstruct(
         gains = white_balance.split(",") if white_balance and white_balance != "auto" else white_balance
         scale_or_white = scale or opened.meta.get("scene_white")
         look = from_options(DisplaySettings, scale=scale_or_white, white_balance=gains)
-        target.display = Display(look, opened.camera.transfer)
+        target.display = ToneMapper(look, opened.camera.transfer)
     elif video_only := options.given(codec=codec, fps=fps, crf=crf, scale=scale, white_balance=white_balance):
         raise InputError(
             f"--{next(iter(video_only)).replace('_', '-')} is for video; a .npy is always linear"
@@ -120,26 +120,24 @@ def reconstruct(
 def _convert_here(opened: Input, solver: SolverSettings, target: Target) -> None:
     from subframes.cli.common.console import progress_bars
     from subframes.imaging.batch.convert import convert
-    from subframes.imaging.solvers.pool import Lanes, lane_count
+    from subframes.imaging.solvers.pool import ReconstructorPool, pool_size
 
-    count = 1 if opened.length == 1 else lane_count(opened.camera, solver)
-    with closing(Lanes(opened.camera, solver, count)) as lanes, progress_bars() as bars:
+    count = 1 if opened.length == 1 else pool_size(opened.camera, solver)
+    with closing(ReconstructorPool(opened.camera, solver, count)) as pool, progress_bars() as bars:
         began = time.perf_counter()
-        frames = convert(
-            bars.track(opened.read(), opened.length, description="Reconstructing"), lanes, target
-        )
-    _report(target, frames, frames / (time.perf_counter() - began), lanes.reconstructors[0].description)
+        frames = convert(bars.track(opened.read(), opened.length, description="Reconstructing"), pool, target)
+    _report(target, frames, frames / (time.perf_counter() - began), pool.reconstructors[0].description)
 
 
 def _convert_on_cluster(address: str, opened: Input, solver: SolverSettings, target: Target) -> None:
     from subframes.cli.common.cluster import Cluster
     from subframes.cli.common.console import progress_bars
-    from subframes.imaging.batch.cluster.client import convert_in_pieces
+    from subframes.imaging.batch.cluster.client import convert_in_chunks
 
     cluster, began = Cluster(address), time.perf_counter()
     with progress_bars() as bars:
         bar = bars.add_task("Reconstructing", total=opened.length)
-        frames, made, methods = convert_in_pieces(
+        frames, made, methods = convert_in_chunks(
             opened.read(),
             opened.camera,
             solver,

@@ -14,7 +14,7 @@ from subframes.cli.common.options import ConfigArgument, SetOption
 
 if TYPE_CHECKING:
     from subframes.pipeline.graph.model import Graph
-    from subframes.pipeline.monitoring.stats import Tally
+    from subframes.pipeline.monitoring.stats import RunStats
 
 
 HostOption = Annotated[
@@ -36,7 +36,7 @@ def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = 
     run_graph(graph, partial(read, graph.host))
 
 
-def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Tally:
+def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> RunStats:
     from subframes.cli.common.console import progress_bars
     from subframes.logs import log
     from subframes.pipeline.supervisor.loop import Supervisor
@@ -56,7 +56,7 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ta
         signal.SIGHUP,
         lambda *caught: stop(*caught) if had_terminal and not os.isatty(2) else supervisor.reload(),
     )
-    signal.signal(signal.SIGUSR1, lambda *_: supervisor.poke())
+    signal.signal(signal.SIGUSR1, lambda *_: supervisor.on_trigger_signal())
     bars = progress_bars()
     links = [link for link in graph.links if not link.is_observed]
     producers = {link.producer for link in links}
@@ -65,20 +65,20 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ta
     # On one line, which a node's log can clear from its own process.
     task = bars.add_task("", total=max(filter(None, lengths), default=None))
 
-    def show(tally: Tally) -> None:
+    def show(stats: RunStats) -> None:
         bars.start()
-        rates = [f"{name} {tally.processed[name] / max(tally.seconds, 1e-3):.1f}/s" for name in ends]
-        dropped = [f"{tally.dropped.total()} dropped"] if tally.dropped else []
-        done = min((tally.processed[name] for name in ends), default=tally.captured.total())
+        rates = [f"{name} {stats.processed[name] / max(stats.seconds, 1e-3):.1f}/s" for name in ends]
+        dropped = [f"{stats.dropped.total()} dropped"] if stats.dropped else []
+        done = min((stats.processed[name] for name in ends), default=stats.captured.total())
         bars.update(task, completed=done, description=", ".join(rates + dropped))
 
     try:
-        tally = supervisor.run(show)
+        stats = supervisor.run(show)
     finally:
         bars.stop()
-    counts = {name: dict(getattr(tally, name)) for name in ("captured", "processed", "dropped", "restarts")}
-    log.info("finished", seconds=round(tally.seconds, 3), **counts)
-    if tally.stopped_early:
+    counts = {name: dict(getattr(stats, name)) for name in ("captured", "processed", "dropped", "restarts")}
+    log.info("finished", seconds=round(stats.seconds, 3), **counts)
+    if stats.stopped_early:
         log.warning("stopped before the end of the input, so the output is shorter")
         raise Exit(128 + signals[0])
-    return tally
+    return stats

@@ -14,7 +14,7 @@ from subframes.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from subframes.imaging.simulation.simulator import Filming
+    from subframes.imaging.simulation.simulator import Simulator
 
 
 def simulate(
@@ -44,7 +44,7 @@ def simulate(
     from subframes.imaging.files.arrays import ARRAY_SUFFIXES
     from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.simulation.simulator import Filming, SensorNoise
+    from subframes.imaging.simulation.simulator import SensorNoise, Simulator
 
     if output.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(f"{output}: name a .npy, .npz or .mat file")
@@ -58,7 +58,7 @@ def simulate(
     if "mask" not in given:
         raise InputError("name a mask with --mask or --camera; `subframes mask -o mask.npy` makes one")
     sensor = from_options(SensorNoise, noise=noise, photons=photons, bits=bits, seed=seed)
-    filming = Filming(video, camera_for(None, given), sensor)
+    filming = Simulator(video, camera_for(None, given), sensor)
     count = filming.count_exposures(measurements)
     with progress_bars() as bars:
         exposures = bars.track(islice(filming.exposures(), count), count, description="Simulating")
@@ -70,18 +70,18 @@ def simulate(
 
 
 def _write_streams(
-    filming: Filming, exposures: Iterable[np.ndarray], output: Path, truth: Path | None
+    filming: Simulator, exposures: Iterable[np.ndarray], output: Path, truth: Path | None
 ) -> None:
     from contextlib import ExitStack, closing
 
     from subframes.imaging.files.array_writer import ArrayWriter
-    from subframes.imaging.files.atomic import whole_file
+    from subframes.imaging.files.atomic import atomic_write
 
     with ExitStack() as files:
 
         def open_array(path: Path, shape: tuple[int, ...], dtype: str) -> ArrayWriter:
             return files.enter_context(
-                closing(ArrayWriter(files.enter_context(whole_file(path)), shape, dtype))
+                closing(ArrayWriter(files.enter_context(atomic_write(path)), shape, dtype))
             )
 
         measurements = open_array(output, filming.camera.measurement_shape, filming.sensor.dtype)
@@ -92,7 +92,7 @@ def _write_streams(
                 frames.append(exposure)
 
 
-def _write_bundle(filming: Filming, exposures: Iterable[np.ndarray], count: int, output: Path) -> None:
+def _write_bundle(filming: Simulator, exposures: Iterable[np.ndarray], count: int, output: Path) -> None:
     import math
 
     import numpy as np

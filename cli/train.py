@@ -79,7 +79,9 @@ def train(
     shape = given(subframes=subframes, stages=stages, history=history, data_step=data_step, denoiser=denoiser)
     shape |= given(width=width, lower_width=lower_width, blocks=blocks, upper_blocks=upper_blocks)
     sensor = given(buckets=own.buckets if own else buckets, bayer=colour or None)
-    wanted = initialise.Wanted(preset, shape, sensor, own, learn_mask, parse_size(size) if size else None)
+    wanted = initialise.InitOptions(
+        preset, shape, sensor, own, learn_mask, parse_size(size) if size else None
+    )
     checkpoint, stored = initialise.starting_point(output, start_from, wanted, from_options)
     changes = given(steps=steps, batch=batch, crop=crop, learning_rate=learning_rate, variety=variety)
     changes |= given(other_lengths=other_lengths, shortest=shortest, longest=longest, fast_scenes=fast_scenes)

@@ -13,13 +13,13 @@ import torch
 from torch import nn
 
 from subframes.errors import RunError
-from subframes.export.custom_model import OwnModel
+from subframes.export.custom_model import CustomModel
 from subframes.export.network.layers import with_constants_folded
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.quantise import to_fp16, to_int8
 from subframes.export.training.camera_augmentation import (
     NEVER_SATURATES,
-    Cameras,
+    CameraDistribution,
     Sample,
     as_batch,
     as_sample,
@@ -29,7 +29,7 @@ from subframes.export.training.dataset import Footage
 from subframes.export.training.scene_augmentation import draw_scene
 from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import METADATA_KEY, ArtifactInfo
 from subframes.imaging.solvers.net.packing import Layout
@@ -55,7 +55,7 @@ class Agreement(NamedTuple):
 
 
 def export_artifact(
-    network: UnrolledNetwork | OwnModel,
+    network: UnrolledNetwork | CustomModel,
     path: Path,
     precision: Precision,
     camera: Camera | None,
@@ -65,7 +65,7 @@ def export_artifact(
     info = _describe(network, precision, camera)
     if camera:
         info.check_serves(solver_mask(camera), path)
-    rng, cameras = np.random.default_rng(0), Cameras(info.subframes, info.buckets)
+    rng, cameras = np.random.default_rng(0), CameraDistribution(info.subframes, info.buckets)
     example = draw_batch(footage, rng, 1, _rounded_up(_CROP, info), cameras)
     model = _trace(with_constants_folded(network, rounded=precision == "int8").eval(), example)
     if precision == "int8":
@@ -81,17 +81,17 @@ def export_artifact(
     model.ir_version = IR_VERSION
     onnx.helper.set_model_props(model, {METADATA_KEY: info.model_dump_json()})
     onnx.checker.check_model(model)
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(model.SerializeToString())
         return check_agreement(network.eval(), partial, info, _test_batch(footage, rng, info, masks))
 
 
 def _describe(
-    network: UnrolledNetwork | OwnModel, precision: Precision, camera: Camera | None
+    network: UnrolledNetwork | CustomModel, precision: Precision, camera: Camera | None
 ) -> ArtifactInfo:
     settings = network.settings.model_dump() if isinstance(network, UnrolledNetwork) else {}
     return ArtifactInfo(
-        subframes=network.subframes if isinstance(network, OwnModel) else settings["subframes"],
+        subframes=network.subframes if isinstance(network, CustomModel) else settings["subframes"],
         size_multiple=network.size_multiple,
         precision=precision,
         buckets=settings.get("buckets", 1),
@@ -152,7 +152,9 @@ def _test_batch(
 ) -> Sample:
     """Of another size than the traced and calibrated ones, so that a size frozen by mistake would show."""
     if masks is None:
-        return draw_batch(footage, rng, 8, _rounded_up(112, info), Cameras(info.subframes, info.buckets))
+        return draw_batch(
+            footage, rng, 8, _rounded_up(112, info), CameraDistribution(info.subframes, info.buckets)
+        )
     *_, knots, height, width = masks.shape
     samples = []
     for mask in masks.reshape(len(masks), -1, knots, height, width):

@@ -14,7 +14,7 @@ from subframes.export.network.layers import rounding_limits, roundings
 from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 
 FORMAT_VERSION = 2
 
@@ -35,7 +35,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "mask": checkpoint.mask.state_dict() if checkpoint.mask else None,
         "training": checkpoint.training,
     }
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         torch.save(content, partial)
 
 

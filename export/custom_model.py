@@ -13,7 +13,7 @@ from subframes.errors import InputError
 from subframes.export.checkpoint import load_tensors
 
 
-class OwnModel(nn.Module):
+class CustomModel(nn.Module):
     """Wraps a module from measurement `(N, H, W)` and mask `(N, T, H, W)` to frames `(N, T, H, W)`."""
 
     def __init__(self, module: nn.Module, subframes: int, size_multiple: int) -> None:
@@ -25,7 +25,7 @@ class OwnModel(nn.Module):
         return self.module(measurement, mask) + 0 * (ceiling.reshape(-1, 1, 1, 1) + mask[:, :1, :1, :1])
 
 
-def load_own_model(factory: str, weights: Path | None, subframes: int, size_multiple: int) -> OwnModel:
+def load_custom_model(factory: str, weights: Path | None, subframes: int, size_multiple: int) -> CustomModel:
     """`factory` is `module:function`. The working folder is searched too."""
     module_name, _, function = factory.partition(":")
     sys.path.append(str(Path.cwd()))
@@ -44,4 +44,4 @@ def load_own_model(factory: str, weights: Path | None, subframes: int, size_mult
         raise InputError(
             f"{factory}: gives {tuple(shape)} for a mask of {tuple(mask.shape)}, but should give the same"
         )
-    return OwnModel(module, subframes, size_multiple)
+    return CustomModel(module, subframes, size_multiple)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from subframes.imaging.files.array_writer import save_arrays
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 
 
 def mask_paths(artifact: Path, subframes: int) -> list[Path]:
@@ -23,5 +23,5 @@ def write_mask(artifact: Path, mask: np.ndarray) -> None:
     for path in (npy, mat):
         save_arrays(path, {"mask": mask})
     for path, pattern in zip(pictures, mask, strict=True):
-        with whole_file(path) as partial:
+        with atomic_write(path) as partial:
             Image.fromarray(pattern.astype(bool)).save(partial)

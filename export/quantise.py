@@ -12,7 +12,7 @@ import onnx
 
 from subframes.imaging.solvers.net.providers import onnx_runtime
 
-Feed = dict[str, np.ndarray]
+LiveStream = dict[str, np.ndarray]
 
 _RANGE_CANDIDATES = np.geomspace(0.1, 1, 24)
 _SAMPLES_PER_CROP = 4096
@@ -48,14 +48,14 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     return converted.model
 
 
-def to_int8(model: onnx.ModelProto, feeds: Sequence[Feed]) -> onnx.ModelProto:
+def to_int8(model: onnx.ModelProto, feeds: Sequence[LiveStream]) -> onnx.ModelProto:
     onnx_runtime()
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
         remaining = iter(feeds[:1])  # The quantiser insists on calibrating, though all ranges are given.
 
-        def get_next(self) -> Feed | None:
+        def get_next(self) -> LiveStream | None:
             return next(self.remaining, None)
 
     learned = _take_limits(model)
@@ -101,7 +101,7 @@ def _take_limits(model: onnx.ModelProto) -> dict[str, tuple[np.float32, np.float
 
 
 def _best_ranges(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[Feed], known: Container[str]
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[LiveStream], known: Container[str]
 ) -> dict[str, tuple[np.float32, np.float32]]:
     """For each tensor, the range that quantises it with the least error. Its extremes are rare outliers."""
     rectified = {node.input[0] for node in nodes if node.op_type == "Relu"}

@@ -12,7 +12,7 @@ from subframes.pipeline.streams import Message, Spec
 
 class BayerSplit(Node):
     def describe(self) -> Spec:
-        specs.require_kind(self, specs.MEASUREMENTS, cures={specs.SUBFRAMES: "split before `reconstruct`"})
+        specs.require_kind(self, specs.MEASUREMENTS, hints={specs.SUBFRAMES: "split before `reconstruct`"})
         camera = specs.input_camera(self)
         if not camera.bayer:
             raise SettingError(
@@ -20,7 +20,7 @@ class BayerSplit(Node):
             )
         specs.require_shape(self, camera.measurement_shape)
         meta = {**self.input.meta, **specs.camera_meta(camera)}
-        return self.input.but(kind=specs.MEASUREMENT_PLANES, shape=camera.planes_shape, meta=meta)
+        return self.input.replace(kind=specs.MEASUREMENT_PLANES, shape=camera.planes_shape, meta=meta)
 
     def process(self, message: Message, outputs: Outputs) -> None:
         with outputs.write() as planes:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from subframes.errors import SettingError
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.nodes import specs
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
@@ -23,12 +23,12 @@ class Demosaic(Node):
     core_share = 1
 
     def describe(self) -> Spec:
-        cures = {
+        hints = {
             specs.MEASUREMENTS: "put `bayer_split` and `reconstruct` before this node",
             specs.MEASUREMENT_PLANES: "put `reconstruct` before this node",
             specs.SUBFRAMES: "set `bayer:` under `camera:` and add `bayer_split`, or remove this node",
         }
-        specs.require_kind(self, specs.SUBFRAME_PLANES, cures=cures)
+        specs.require_kind(self, specs.SUBFRAME_PLANES, hints=hints)
         camera = specs.camera_of(self.input)
         specs.require_shape(self, (self.input.shape[0], *camera.solved_shape[1:]))
         wanted = self.context.preferred == specs.DISPLAY_SUBFRAMES and not self.input.meta.get("is_deviation")
@@ -37,7 +37,7 @@ class Demosaic(Node):
             raise SettingError(
                 "replicas", "the display scale follows the stream; use one, or `output: linear`"
             )
-        return self.input.but(
+        return self.input.replace(
             kind=specs.DISPLAY_SUBFRAMES if for_display else specs.SUBFRAMES,
             shape=(self.input.shape[0], *camera.frame_shape),
             dtype="uint8" if for_display else "float32",
@@ -52,7 +52,7 @@ class Demosaic(Node):
         from subframes.imaging.isp.demosaic import Demosaicker  # Not in the supervisor, which needs no numba.
 
         display = specs.display_for(self.output) if self.output.kind == specs.DISPLAY_SUBFRAMES else None
-        self._display: Display | None = display
+        self._display: ToneMapper | None = display
         self._demosaic = Demosaicker(
             specs.camera_of(self.input), display, "is_deviation" in self.input.meta, self.context.threads
         )

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from subframes.errors import SettingError
 from subframes.imaging.camera.geometry import Readout
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.pipeline.node import Node
 from subframes.pipeline.streams import Spec
 
@@ -24,7 +24,7 @@ DISPLAY_SUBFRAMES = "display subframes"  # uint8 (T, H, W, 3), ready for video.
 
 TIME_FIRST_KINDS = (SUBFRAMES, SUBFRAME_PLANES, DISPLAY_SUBFRAMES)
 
-RUN_BYTES = 32 * 2**20
+PART_BYTES = 32 * 2**20
 
 
 def camera_meta(camera: Camera) -> dict[str, Any]:
@@ -59,23 +59,23 @@ def input_camera(node: Node, spec: Spec | None = None) -> Camera:
         return camera_of(spec)
     from subframes.imaging.files.camera_file import camera_for
 
-    return camera_for(None, node.context.shared["camera"])
+    return camera_for(None, node.context.config["camera"])
 
 
 def captured_input(node: Node, spec: Spec | None = None) -> Spec:
     """For `describe`: checks that the input is untouched measurements, and returns it with its camera."""
     spec = spec or node.input
-    require_kind(node, MEASUREMENTS, cures={spec.kind: "take the capture node's output"}, spec=spec)
+    require_kind(node, MEASUREMENTS, hints={spec.kind: "take the capture node's output"}, spec=spec)
     camera = input_camera(node, spec)
     require_shape(node, camera.measurement_shape, spec)
-    return spec.but(meta={**spec.meta, **camera_meta(camera)})
+    return spec.replace(meta={**spec.meta, **camera_meta(camera)})
 
 
-def require_kind(node: Node, *kinds: str, cures: dict[str, str], spec: Spec | None = None) -> None:
-    """`cures` says what to do about the wrong kinds that people really connect."""
+def require_kind(node: Node, *kinds: str, hints: dict[str, str], spec: Spec | None = None) -> None:
+    """`hints` says what to do about the wrong kinds that people really connect."""
     if (spec := spec or node.input).kind not in kinds:
-        cure = cures.get(spec.kind, "connect another node")
-        raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {spec}; {cure}")
+        hint = hints.get(spec.kind, "connect another node")
+        raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {spec}; {hint}")
 
 
 def require_shape(node: Node, shape: tuple[int, ...], spec: Spec | None = None) -> None:
@@ -83,7 +83,7 @@ def require_shape(node: Node, shape: tuple[int, ...], spec: Spec | None = None) 
         raise SettingError("input", f"gets {spec}, but the camera's mask is for {'x'.join(map(str, shape))}")
 
 
-def display_for(spec: Spec, scale: float | str | None = None) -> Display:
+def display_for(spec: Spec, scale: float | str | None = None) -> ToneMapper:
     """A simulation knows its white, so its video looks like the original. Else the scale adapts."""
     settings = (
         {"scale": spec.meta["scene_white"]}
@@ -91,10 +91,10 @@ def display_for(spec: Spec, scale: float | str | None = None) -> Display:
         else {}
     )
     settings |= spec.meta.get("display", {}) | ({"scale": scale} if scale else {})
-    return Display(DisplaySettings(**settings), spec.meta.get("camera", {}).get("transfer", "linear"))
+    return ToneMapper(DisplaySettings(**settings), spec.meta.get("camera", {}).get("transfer", "linear"))
 
 
-def run_length(subframes: int, frame_shape: tuple[int, ...]) -> int:
+def part_length(subframes: int, frame_shape: tuple[int, ...]) -> int:
     """Subframes per message: all if they are small, else the most that fit and divide T."""
-    most = max(1, RUN_BYTES // (4 * math.prod(frame_shape)))
+    most = max(1, PART_BYTES // (4 * math.prod(frame_shape)))
     return max(length for length in range(1, subframes + 1) if subframes % length == 0 and length <= most)

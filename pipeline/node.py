@@ -37,13 +37,13 @@ class Context:
 
     name: str
     inputs: dict[str, Spec]
-    shared: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
     """The config's sections other than `nodes`. Only `describe` has it."""
-    beside: list[BaseModel] = field(default_factory=list)
+    siblings: list[BaseModel] = field(default_factory=list)
     """The settings of the other nodes that take the same input. Only `describe` has them."""
-    memo: dict[str, Any] = field(default_factory=dict)
+    planned: dict[str, Any] = field(default_factory=dict)
     """JSON values that `describe` leaves for the node's process. If they change, a reload replaces it."""
-    taken: set[str] = field(default_factory=set)
+    connected_outputs: set[str] = field(default_factory=set)
     """The outputs that other nodes ask for."""
     preferred: str | None = None
     """The `prefers` of this node's consumers, if they all agree."""
@@ -70,11 +70,11 @@ class Node:
     input_names: ClassVar[tuple[str, ...]] = (MAIN,)
     prefers: ClassVar[str | None] = None
     """The kind of stream that this node would rather get, from a producer that has a choice."""
-    sheds_load: ClassVar[bool] = False
+    drops_when_behind: ClassVar[bool] = False
     """Whether, behind a live source, its queue drops by default rather than hold up the nodes before it."""
-    keeps_master_copy: ClassVar[bool] = False
+    is_raw_recorder: ClassVar[bool] = False
     """Whether it gets a queue of some seconds, full priority, and a say in systemd's watchdog."""
-    own_pace: ClassVar[bool] = False
+    is_decoupled: ClassVar[bool] = False
     """Whether it sends from a store of its own, so that its consumers need drop nothing and get no gaps."""
     core_share: ClassVar[float] = 0
     """The fraction of the cores that nodes of this type divide among them. Each gets at least one thread."""
@@ -115,7 +115,7 @@ class Node:
     def skip(self, gap: Gap) -> None:
         """Called, in stream order, in place of messages that were dropped upstream."""
 
-    def poke(self) -> None:
+    def on_trigger_signal(self) -> None:
         """Called between messages when the supervisor gets SIGUSR1."""
 
     def finish(self) -> None:
@@ -134,7 +134,7 @@ class Observer(Node):
     ask: Callable[[str], None]
     """Has the newest result on that input that it has not seen, or else the next, sent to `process`.
 
-    Any thread may call it. Of a result in several runs it gets the first, and those that its queue holds.
+    Any thread may call it. Of a result in several parts it gets the first, and those that its queue holds.
     """
 
     def describe(self) -> None:

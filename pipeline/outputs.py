@@ -15,7 +15,7 @@ from subframes.pipeline.transport import protocol
 from subframes.pipeline.transport.shared_memory import Slots
 
 if TYPE_CHECKING:
-    from subframes.pipeline.transport.client import Channel
+    from subframes.pipeline.transport.client import ControlClient
 
 MAX_FIGURES = 32
 _MAX_NAME, _MAX_TEXT = 64, 200
@@ -26,7 +26,7 @@ class Outputs:
 
     header: Header
 
-    def __init__(self, channel: Channel, specs: Mapping[str, Spec], slots: Mapping[str, Slots]) -> None:
+    def __init__(self, channel: ControlClient, specs: Mapping[str, Spec], slots: Mapping[str, Slots]) -> None:
         self._specs, self._slots = specs, slots
         self.channel = channel
         """For the engine's own nodes."""
@@ -35,9 +35,9 @@ class Outputs:
         self._figures: dict[str, float | str] = {}
 
     @property
-    def is_hurried(self) -> bool:
+    def is_interrupted(self) -> bool:
         """In `finish`: whether the graph is being stopped or reloaded, rather than having run to its end."""
-        return self.channel.is_hurried
+        return self.channel.is_interrupted
 
     def has_room(self, port: str = MAIN) -> bool:
         """Whether sending now would not wait."""
@@ -48,7 +48,7 @@ class Outputs:
         self.is_dropped = True
 
     def skip(self, gap: Gap) -> None:
-        """For a node with `own_pace`: sends a gap."""
+        """For a node with `is_decoupled`: sends a gap."""
         self.channel.send(protocol.SKIPPED, gap)
 
     def report(self, problem: str | None) -> None:

@@ -22,7 +22,7 @@ class Spec:
     shape: tuple[int, ...]
     dtype: str
     parts: int = 1
-    """Messages per sequence number: a large result travels in runs."""
+    """Messages per sequence number: a large result travels in parts."""
     length: int | None = None
     """How many sequence numbers there will be, if that is known."""
     rate: float | None = None
@@ -38,7 +38,7 @@ class Spec:
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def but(self, **changes: Any) -> Spec:
+    def replace(self, **changes: Any) -> Spec:
         return replace(self, **changes)
 
     def __str__(self) -> str:
@@ -70,7 +70,7 @@ class Gap(NamedTuple):
 
     first: int
     length: int
-    place: str
+    dropped_at: str
 
 
 class Capture(NamedTuple):

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from subframes.errors import InputError, RunError
-from subframes.imaging.batch.cluster.client import Order
-from subframes.imaging.batch.cluster.worker import Job, Piece, Rendered, Workshop
+from subframes.imaging.batch.cluster.client import PendingChunk
+from subframes.imaging.batch.cluster.worker import Chunk, ClusterJob, ClusterWorker, Rendered
 from subframes.logs import log
 
 try:
@@ -38,8 +38,8 @@ class Cluster:
         self._address = address
 
     def farm(
-        self, job: Job, orders: Iterator[tuple[Order, Piece]]
-    ) -> Generator[tuple[Order, Rendered], None, None]:
+        self, job: ClusterJob, orders: Iterator[tuple[PendingChunk, Chunk]]
+    ) -> Generator[tuple[PendingChunk, Rendered], None, None]:
         try:
             client = distributed.Client(self._address)
         except (OSError, TypeError) as error:  # The latter for tls:// without certificates.
@@ -66,13 +66,15 @@ def _is_no_abandoned_reconnection(record: logging.LogRecord) -> bool:
 
 
 class _Run:
-    def __init__(self, client: distributed.Client, job: Job) -> None:
+    def __init__(self, client: distributed.Client, job: ClusterJob) -> None:
         self._client, self._token, self._threads = client, secrets.token_hex(8), -1
-        self._workshop = client.submit(Workshop, job, key=f"workshop-{self._token}")
-        self._solving: deque[tuple[Order, distributed.Future, distributed.Future | None]] = deque()
-        self._rendering: deque[tuple[Order, distributed.Future]] = deque()
+        self._workshop = client.submit(ClusterWorker, job, key=f"workshop-{self._token}")
+        self._solving: deque[tuple[PendingChunk, distributed.Future, distributed.Future | None]] = deque()
+        self._rendering: deque[tuple[PendingChunk, distributed.Future]] = deque()
 
-    def through(self, orders: Iterator[tuple[Order, Piece]]) -> Iterator[tuple[Order, Rendered]]:
+    def through(
+        self, orders: Iterator[tuple[PendingChunk, Chunk]]
+    ) -> Iterator[tuple[PendingChunk, Rendered]]:
         solving, rendering = self._solving, self._rendering
         while True:
             room = _PIECES_PER_THREAD * max(1, self._count_threads())
@@ -81,7 +83,7 @@ class _Run:
             while solving and (solving[0][2] is None or solving[0][2].done()):
                 order, solved, samples = solving.popleft()
                 looks = order.looks(samples.result() if samples else None)
-                rendering.append((order, self._submit(Workshop.render, order, solved, looks)))
+                rendering.append((order, self._submit(ClusterWorker.render, order, solved, looks)))
                 del solved  # Or its worker would have to keep it.
             if rendering and rendering[0][1].done():
                 yield rendering[0][0], rendering.popleft()[1].result()
@@ -91,12 +93,12 @@ class _Run:
             else:
                 return
 
-    def _solve(self, order: Order, piece: Piece) -> None:
-        solved = self._submit(Workshop.solve, order, piece)
-        samples = self._submit(Workshop.sample, order, solved) if order.needs_samples else None
+    def _solve(self, order: PendingChunk, piece: Chunk) -> None:
+        solved = self._submit(ClusterWorker.solve, order, piece)
+        samples = self._submit(ClusterWorker.sample, order, solved) if order.needs_samples else None
         self._solving.append((order, solved, samples))
 
-    def _submit(self, step: Any, order: Order, *arguments: Any) -> distributed.Future:
+    def _submit(self, step: Any, order: PendingChunk, *arguments: Any) -> distributed.Future:
         """Earlier pieces go first, as they are written in sequence."""
         place = order.mark.measurements
         key = (f"{step.__name__}-{self._token}", place)

@@ -36,19 +36,19 @@ _OTHER_SOLVERS: tuple[dict[str, Any], ...] = (
 _MOST_GAIN, _LEAST_GAIN, _TIMING_SECONDS = 20, 1.2, 0.3
 
 
-def cures_for(
+def hints_for(
     graph: Graph, nodes: dict[str, Fared], slowest: str, reached: float, needed: float
 ) -> list[str]:
     """`nodes` starts with their source."""
-    cures = list(_cures_at(graph, nodes, slowest, reached, needed))
+    hints = list(_cures_at(graph, nodes, slowest, reached, needed))
     if rate := float(f"{_SAFE_SHARE * reached:.2g}"):
-        cures.append(f"run the camera at {rate:g} fps: {_set('camera', fps=f'{rate:g}')}")
+        hints.append(f"run the camera at {rate:g} fps: {_set('camera', fps=f'{rate:g}')}")
     source = graph.nodes.get(next(iter(nodes)))
     spec = source.context.outputs.get(MAIN) if source else None
     camera = specs.camera_of(spec) if spec and "camera" in spec.meta else None
     if camera and (crop := _crop(camera, _SAFE_SHARE * reached / needed)):
-        cures.append(f"use only the middle {crop[2]}x{crop[3]} pixels: {_set('camera', crop=crop)}")
-    return cures if nodes[slowest].type == "record.raw" else [*cures, *_later_work(nodes)]
+        hints.append(f"use only the middle {crop[2]}x{crop[3]} pixels: {_set('camera', crop=crop)}")
+    return hints if nodes[slowest].type == "record.raw" else [*hints, *_later_work(nodes)]
 
 
 def _cures_at(
@@ -73,7 +73,7 @@ def _cures_at(
         yield f"give `{name}` a faster disk"
     elif node.type == "send":
         yield "use a faster network, or run `subframes doctor` on the other host to see what holds it up"
-    elif plan and node.producers and plan.context.outputs and not plan.own_pace:
+    elif plan and node.producers and plan.context.outputs and not plan.is_decoupled:
         wanted = math.ceil(node.replicas * needed / (_SAFE_SHARE * max(reached, 1e-3)))
         if (replicas := min(wanted, available_cores(), MAX_REPLICAS)) > node.replicas:
             setting = _set(name, replicas=replicas)

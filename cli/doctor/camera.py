@@ -15,7 +15,7 @@ import numpy as np
 from subframes.cli.doctor.finding import Finding
 from subframes.cli.doctor.settings import class_of, params_of
 from subframes.imaging.analysis.exposure import exposure_of
-from subframes.imaging.analysis.mask_check import MaskWatch
+from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.camera.model import Camera
 from subframes.nodes import specs
 from subframes.pipeline.graph.model import Graph
@@ -68,7 +68,7 @@ def check_source(graph: Graph, name: str) -> Iterator[Finding]:
 def _grab(graph: Graph, name: str) -> np.ndarray | None:
     source = class_of(graph, name)(params_of(graph, name), graph.nodes[name].context)
     assert isinstance(source, Source)
-    source.outputs, measurement = _Unheard(), None  # type: ignore[assignment]
+    source.outputs, measurement = NullOutputs(), None  # type: ignore[assignment]
 
     def wait(seconds: float) -> None:
         time.sleep(max(0, min(seconds, deadline - time.monotonic())))
@@ -84,7 +84,7 @@ def _grab(graph: Graph, name: str) -> np.ndarray | None:
     return measurement
 
 
-class _Unheard:
+class NullOutputs:
     """Stands for the supervisor, to which a source may report."""
 
     def report(self, problem: str | None) -> None:
@@ -110,14 +110,14 @@ def _check_measurement(measurement: np.ndarray, camera: Camera) -> Iterator[Find
         black = float(np.max(camera.black))
         reach = max(0, (exposure.highlights - black) / (exposure.top - black))
         text = f"highlights reach {reach:.0%} of white, and {exposure.saturated:.2%} of the pixels saturate"
-        if exposure.is_burnt:
+        if exposure.is_overexposed:
             yield Finding("exposure", "warn", text, ["lower the light, the gain or the exposure"])
         elif reach < _DARK:
-            cures = ["raise the light or the exposure", "if the sensor ends sooner, set the camera's `white`"]
-            yield Finding("exposure", "warn", text, cures)
+            hints = ["raise the light or the exposure", "if the sensor ends sooner, set the camera's `white`"]
+            yield Finding("exposure", "warn", text, hints)
         else:
             yield Finding("exposure", "ok", text)
-    health = MaskWatch(camera).health(measurement)
+    health = MaskMonitor(camera).health(measurement)
     if health.verdict == "fits":
         yield Finding("mask", "ok", f"it fits the measurement, with a correlation of {health.match:.2f}")
     elif health.verdict == "wrong":

@@ -56,5 +56,5 @@ def doctor(
             print_finding(finding)
     has_failed = any(finding.level == "fail" for finding in findings)
     if as_json:
-        print(json.dumps({"ok": not has_failed, "findings": [finding._asdict() for finding in findings]}))
+        print(json.dumps({"ok": not has_failed, "findings": [finding.as_json() for finding in findings]}))
     raise Exit(int(has_failed))

@@ -46,7 +46,7 @@ def _bytes_a_second(plan: NodePlan) -> float:
     is_stored_whole = plan.type == "record.array" or (
         plan.type == "record.raw" and plan.settings.get("compression", "none") == "none"
     )
-    specs = plan.context.inputs.values() if is_stored_whole and plan.cannot_wait else ()
+    specs = plan.context.inputs.values() if is_stored_whole and plan.on_live_path else ()
     return sum(spec.nbytes * spec.parts * (spec.rate or 0) for spec in specs)
 
 
@@ -63,8 +63,8 @@ def _check_disk(folder: Path, needed: float, is_used: bool) -> Finding:
     text += f"; recording needs {size(needed)}/s" if needed else ""
     if speed > _MARGIN * needed:
         return Finding("disk", "ok", text)
-    cures = ["record to a faster disk", "set `compression: zstd` on `record.raw`, or the camera's `crop`"]
-    return Finding("disk", "fail" if speed < needed else "warn", text, cures)
+    hints = ["record to a faster disk", "set `compression: zstd` on `record.raw`, or the camera's `crop`"]
+    return Finding("disk", "fail" if speed < needed else "warn", text, hints)
 
 
 def _write_speed(folder: Path) -> float:

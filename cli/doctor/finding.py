@@ -17,13 +17,17 @@ class Finding(NamedTuple):
     topic: str
     level: Literal["ok", "note", "warn", "fail"]
     text: str
-    cures: Sequence[str] = ()
+    hints: Sequence[str] = ()
+
+    def as_json(self) -> dict[str, object]:
+        return {"cures" if key == "hints" else key: value for key, value in self._asdict().items()}
+
     """Any one of them may do."""
 
 
 def print_finding(finding: Finding) -> None:
     label = Text.assemble((f"{finding.level:<6}", _STYLES[finding.level]), f"{finding.topic:<11}")
     bullet = Text(f"{'- ':>{len(label) + 2}}")
-    for lead, text in [(label, finding.text), *((bullet, cure) for cure in finding.cures)]:
+    for lead, text in [(label, finding.text), *((bullet, hint) for hint in finding.hints)]:
         lines = textwrap.wrap(plain(text).plain, max(20, results.width - len(lead)), break_on_hyphens=False)
         results.print(Text.assemble(lead, f"\n{' ' * len(lead)}".join(lines)), soft_wrap=True)

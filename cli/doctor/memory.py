@@ -31,8 +31,8 @@ def check_memory(graph: Graph | None) -> Iterator[Finding]:
     try:
         speed = _copy_speed()
     except (OSError, RunError) as error:
-        cure = "lift any limit on file sizes (`ulimit -f`), and allow memfd_create in the sandbox"
-        yield Finding("memory", "fail", f"shared memory does not work: {error}", [cure])
+        hint = "lift any limit on file sizes (`ulimit -f`), and allow memfd_create in the sandbox"
+        yield Finding("memory", "fail", f"shared memory does not work: {error}", [hint])
         return
     if needed > free / 2:
         yield Finding("memory", "warn", f"{room}, which leaves little for the nodes", [_SMALLER])

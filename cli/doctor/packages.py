@@ -17,10 +17,10 @@ def check_packages() -> Iterator[Finding]:
     runtimes = _onnx_runtimes()
     faults = list(dict.fromkeys(_unmet_requirements("subframes", set())))
     if len(runtimes) > 1:
-        cure = f"run `pip uninstall {' '.join(runtimes)}`, and then install just one"
-        faults.insert(0, (f"{' and '.join(runtimes)} overwrite each other, which can hide the GPU", cure))
-    for text, cure in faults:
-        yield Finding("packages", "fail", text, [cure])
+        hint = f"run `pip uninstall {' '.join(runtimes)}`, and then install just one"
+        faults.insert(0, (f"{' and '.join(runtimes)} overwrite each other, which can hide the GPU", hint))
+    for text, hint in faults:
+        yield Finding("packages", "fail", text, [hint])
     if not faults:
         versions = ", ".join(f"{name} {_version(name)}" for name in (*_SHOWN, *runtimes))
         yield Finding("packages", "ok", f"Python {platform.python_version()}, {versions}")

@@ -33,8 +33,8 @@ def check_providers() -> Iterator[Finding]:
         else:
             yield Finding("providers", "warn", f"{gpu_name} goes unused: {fault}", [_gpu_build()])
     if not gpu_name and _is_jetson():
-        cure = "join the group `video`, and log in again"
-        yield Finding("providers", "warn", "this is a Jetson, but its GPU cannot be opened", [cure])
+        hint = "join the group `video`, and log in again"
+        yield Finding("providers", "warn", "this is a Jetson, but its GPU cannot be opened", [hint])
     elif not gpu_name:
         yield Finding("providers", "note", "tensorrt and cuda: no NVIDIA GPU was found")
 

@@ -16,7 +16,7 @@ from subframes.imaging.files.atomic import nearest_existing
 from subframes.nodes.capture.playback import PlaybackParams
 from subframes.nodes.loader import load_graph
 from subframes.pipeline.graph.model import Graph
-from subframes.pipeline.monitoring.stats import Tally
+from subframes.pipeline.monitoring.stats import RunStats
 from subframes.pipeline.status import read_status
 from subframes.pipeline.supervisor.loop import Supervisor
 
@@ -24,7 +24,7 @@ from subframes.pipeline.supervisor.loop import Supervisor
 _LEAST_RESULTS, _MOST_EXTENSION = 3, 6
 
 
-class _Enough(BaseException):
+class _TrialDone(BaseException):
     """Ends the run at once, as nothing that is queued is wanted."""
 
 
@@ -32,26 +32,28 @@ def run_trial(graph: Graph, overrides: Sequence[str], seconds: float) -> dict[st
     """It records into temporary folders on the same disks, takes no fixed port, and calls no other host."""
     began: float | None = None
 
-    def observe(tally: Tally) -> None:
+    def observe(stats: RunStats) -> None:
         nonlocal began
         began = began or time.monotonic()
         if (elapsed := time.monotonic() - began) > seconds:
-            nodes = _fared(trial, tally)
+            nodes = _fared(trial, stats)
             sources = [name for name, node in nodes.items() if node.processed and not node.producers]
             counts = [node.processed for name in sources for node in fed_by(nodes, name).values()]
             if min(counts, default=_LEAST_RESULTS) >= _LEAST_RESULTS or elapsed > seconds * _MOST_EXTENSION:
-                raise _Enough(nodes)
+                raise _TrialDone(nodes)
 
     with ExitStack() as stack:
-        trial = _on_its_own(load_graph(graph.config, [*overrides, *_diversions(graph, stack)], graph.host))
+        trial = _on_its_own(
+            load_graph(graph.config, [*overrides, *_temporary_outputs(graph, stack)], graph.host)
+        )
         try:
-            tally = Supervisor(trial).run(observe)
-        except _Enough as enough:
+            stats = Supervisor(trial).run(observe)
+        except _TrialDone as enough:
             return enough.args[0]
     # The stream has ended, and the recent rates have fallen since.
     return {
-        name: x._replace(rate=x.processed / max(tally.seconds, 1e-3))
-        for name, x in _fared(trial, tally).items()
+        name: x._replace(rate=x.processed / max(stats.seconds, 1e-3))
+        for name, x in _fared(trial, stats).items()
     }
 
 
@@ -71,20 +73,20 @@ def watch_run(run: str, seconds: float) -> dict[str, Fared]:
     return fared
 
 
-def _fared(graph: Graph, tally: Tally) -> dict[str, Fared]:
+def _fared(graph: Graph, stats: RunStats) -> dict[str, Fared]:
     return {
         name: Fared(
             plan.type,
             tuple(link.producer for link in graph.links if link.consumer == name),
-            rate=(pace := tally.paces[name].recent())["rate"],
+            rate=(pace := stats.paces[name].recent())["rate"],
             work_seconds=pace["work_seconds"],
-            processed=tally.captured[name] - tally.dropped[name] if plan.is_source else tally.processed[name],
-            dropped=tally.dropped[name],
+            processed=stats.captured[name] - stats.dropped[name] if plan.is_source else stats.processed[name],
+            dropped=stats.dropped[name],
             live=plan.live,
             replicas=plan.replicas,
-            problem=tally.problems.get(name)
-            or ("it crashed, and was restarted" if tally.restarts[name] else None),
-            figures=tally.figures.get(name, {}),
+            problem=stats.problems.get(name)
+            or ("it crashed, and was restarted" if stats.restarts[name] else None),
+            figures=stats.figures.get(name, {}),
         )
         for name, plan in graph.nodes.items()
         if not plan.observes
@@ -98,7 +100,7 @@ def _on_its_own(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes, links=links, metrics=None, unplanned={})
 
 
-def _diversions(graph: Graph, stack: ExitStack) -> Iterator[str]:
+def _temporary_outputs(graph: Graph, stack: ExitStack) -> Iterator[str]:
     for name, plan in graph.nodes.items():
         params = params_of(graph, name)
         for key in class_of(graph, name).writes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from subframes.cli.common.console import duration, figure
-from subframes.cli.doctor.advice import cures_for
+from subframes.cli.doctor.advice import hints_for
 from subframes.cli.doctor.fared import Fared, fed_by
 from subframes.cli.doctor.finding import Finding
 from subframes.pipeline.graph.model import Graph
@@ -38,8 +38,8 @@ def judge(graph: Graph, nodes: dict[str, Fared]) -> Iterator[Finding]:
     left = [x.figures.get("disk_seconds_left", 0) for x in nodes.values() if "disk_free_bytes" in x.figures]
     if left and all(left) and any(node.live for node in nodes.values()):
         text, is_soon = f"at this rate it is full in {duration(min(left))}", min(left) < _LITTLE_DISK_SECONDS
-        cures = ["set `min_free`, `max_size` or `max_age` on the recorders, to delete their oldest segments"]
-        yield Finding("disk", "warn" if is_soon else "note", text, cures)
+        hints = ["set `min_free`, `max_size` or `max_age` on the recorders, to delete their oldest segments"]
+        yield Finding("disk", "warn" if is_soon else "note", text, hints)
 
 
 def _judge_live(graph: Graph, spec: Spec | None, nodes: dict[str, Fared]) -> Iterator[Finding]:
@@ -66,8 +66,8 @@ def _judge_live(graph: Graph, spec: Spec | None, nodes: dict[str, Fared]) -> Ite
         if source.dropped and not lags:
             yield Finding("speed", "fail", text + drops, [_LOST_ON_THE_WAY])
         else:
-            cures = cures_for(graph, nodes, slowest, reached, given)
-            yield Finding("speed", "fail", f"{text}{drops}; `{slowest}` is the slowest", cures)
+            hints = hints_for(graph, nodes, slowest, reached, given)
+            yield Finding("speed", "fail", f"{text}{drops}; `{slowest}` is the slowest", hints)
         return
     text = f"this machine keeps up with {figure(given)} measurements/s"
     if load := min(1, nodes[slowest].seconds_each * nodes[slowest].rate):
@@ -89,7 +89,7 @@ def _judge_file(graph: Graph, spec: Spec | None, nodes: dict[str, Fared]) -> Ite
         yield Finding("speed", "ok", text + (f"; that keeps up with {fps:g} fps" if fps else ""))
         return
     text += f". A file waits, but a live camera at {fps:g} fps would not; `{_slowest(nodes)}` is the slowest"
-    yield Finding("speed", "warn", text, cures_for(graph, nodes, _slowest(nodes), reached, fps))
+    yield Finding("speed", "warn", text, hints_for(graph, nodes, _slowest(nodes), reached, fps))
 
 
 def _slowest(nodes: dict[str, Fared]) -> str:

@@ -44,14 +44,14 @@ class ProjectionStep(nn.Module):
     def start(sensing: Sensing, settings: NetworkSettings) -> tuple[Tensor, Tensor]:
         """A still scene. Each pixel borrows a little from its cell, which fills those that never open."""
         light = _total(bucket.measurement for bucket in sensing.buckets)
-        openness = _total(bucket.openness for bucket in sensing.buckets)
+        mask_sum = _total(bucket.mask_sum for bucket in sensing.buckets)
         pixels, borrowed = light.shape[-1], 0.06 if settings.bayer else 0.5  # The others have other colours.
         sharing = torch.eye(pixels, dtype=light.dtype, device=light.device) + borrowed / pixels
-        light, openness = light @ sharing, openness @ sharing
+        light, mask_sum = light @ sharing, mask_sum @ sharing
         # A plain quotient would blow up the noise in a cell that stays closed.
-        image = light * openness / (openness * openness + 0.004)
+        image = light * mask_sum / (mask_sum * mask_sum + 0.004)
         correction = sensing.correction(
-            [bucket.residual(bucket.openness * image, None) for bucket in sensing.buckets]
+            [bucket.residual(bucket.mask_sum * image, None) for bucket in sensing.buckets]
         )
         return sensing.buckets[0].repeat_over_time(image) + correction, correction
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from subframes.export.network.layers import Conv, Rounding
-from subframes.export.network.layout import channels_first, channels_last, unfold_cells
+from subframes.export.network.layers import Conv, FakeQuantize
+from subframes.export.network.layout import channels_first, channels_last, depth_to_space
 from subframes.export.network.settings import NetworkSettings
 
 Features = tuple[Tensor, ...]
@@ -43,7 +43,7 @@ class Residual(nn.ModuleDict):
     def __init__(self, width: int, second_size: int) -> None:
         # Checkpoints know the convolutions by these numbers.
         first, second = Conv(width, width, 3, gain=1.4, rectified=True), Conv(width, width, second_size, 0.2)
-        super().__init__({"0": first, "2": second, "sum": Rounding()})
+        super().__init__({"0": first, "2": second, "sum": FakeQuantize()})
 
     def forward(self, planes: Tensor) -> Tensor:
         return self["sum"](planes + self["2"](self["0"](planes)))
@@ -71,7 +71,7 @@ class UNetDenoiser(nn.Module):
         self.to_change = Conv(upper, values, 1, gain=0, scale=0.125)
         self.to_trust = Conv(upper, 4, 1, gain=0) if stage == settings.stages - 1 else None
         stored = ("frames", "correction", "mask", "inputs", "entering", "descended", "risen")
-        self.stored = nn.ModuleDict({name: Rounding() for name in stored})
+        self.stored = nn.ModuleDict({name: FakeQuantize() for name in stored})
 
     def forward(
         self, frames: Tensor, correction: Tensor, mask: Tensor, features: Features
@@ -86,7 +86,7 @@ class UNetDenoiser(nn.Module):
         lower = self.blocks(
             stored["descended"](self.down(upper) + features[1]) if features else self.down(upper)
         )
-        risen = channels_first(unfold_cells(channels_last(self.up(lower)), 2))
+        risen = channels_first(depth_to_space(channels_last(self.up(lower)), 2))
         upper = self.upper_blocks(stored["risen"](upper + risen))
         if not self.to_trust:
             return channels_last(self.to_change(upper)), None, (upper, lower)

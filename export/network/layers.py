@@ -21,7 +21,7 @@ def _rounded(values: Tensor, step: Tensor) -> Tensor:
     return values + ((values / step).round() * step - values).detach()
 
 
-class Rounding(nn.Module):
+class FakeQuantize(nn.Module):
     """Stands wherever an int8 artifact stores a tensor. It does nothing until it has `limits`."""
 
     limits: Tensor | None
@@ -61,7 +61,7 @@ class Conv(nn.Conv2d):
         nn.init.normal_(self.weight, std=gain / (inputs * size * size) ** 0.5)
         nn.init.zeros_(self.bias)
         self.scale, self.centre, self.rectified = scale, centre, rectified
-        self.rounding = Rounding()
+        self.rounding = FakeQuantize()
 
     def forward(self, planes: Tensor) -> Tensor:
         weight, bias = self.folded(rounded=self.training)
@@ -93,8 +93,8 @@ def with_constants_folded(network: nn.Module, rounded: bool = False) -> nn.Modul
     return network
 
 
-def roundings(network: nn.Module) -> dict[str, Rounding]:
-    return {name: module for name, module in network.named_modules() if isinstance(module, Rounding)}
+def roundings(network: nn.Module) -> dict[str, FakeQuantize]:
+    return {name: module for name, module in network.named_modules() if isinstance(module, FakeQuantize)}
 
 
 def rounding_limits(network: nn.Module) -> dict[str, Tensor]:
@@ -103,7 +103,7 @@ def rounding_limits(network: nn.Module) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def choose_limits(network: nn.Module, run: Callable[[], object]) -> None:
+def calibrate_ranges(network: nn.Module, run: Callable[[], object]) -> None:
     """Gives each rounding the limits that suit what passes through it during `run`."""
     seen: dict[nn.Module, list[Tensor]] = {}
 

@@ -17,7 +17,7 @@ def channels_last(planes: Tensor) -> Tensor:
     return planes.permute(0, 2, 3, 1)
 
 
-def fold_cells(pixels: Tensor, cell: int) -> Tensor:
+def space_to_depth(pixels: Tensor, cell: int) -> Tensor:
     """`(N, H, W, C)` to `(N, H/cell, W/cell, cell*cell*C)`."""
     if cell == 1:
         return pixels
@@ -26,8 +26,8 @@ def fold_cells(pixels: Tensor, cell: int) -> Tensor:
     return rows.reshape(count, height // cell, width // cell, cell * cell * channels)
 
 
-def unfold_cells(cells: Tensor, cell: int) -> Tensor:
-    """The inverse of `fold_cells`."""
+def depth_to_space(cells: Tensor, cell: int) -> Tensor:
+    """The inverse of `space_to_depth`."""
     if cell == 1:
         return cells
     count, height, width, channels = cells.shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from subframes.export.network.layout import channels_last, fold_cells
+from subframes.export.network.layout import channels_last, space_to_depth
 
 # Keeps the projection from amplifying noise where the mask hardly opens.
 _PROJECTION_DAMPING = 0.02
@@ -18,10 +18,10 @@ class Bucket:
     def __init__(
         self, measurement: Tensor, mask: Tensor, ceiling: Tensor, cell: int, summing: Tensor
     ) -> None:
-        self.measurement = fold_cells(measurement.unsqueeze(-1), cell)
-        self.mask = fold_cells(channels_last(mask), cell)
+        self.measurement = space_to_depth(measurement.unsqueeze(-1), cell)
+        self.mask = space_to_depth(channels_last(mask), cell)
         self.subframes, self._summing = mask.shape[1], summing
-        self.openness, self.energy = self.sum_over_time(self.mask), self.forward(self.mask)
+        self.mask_sum, self.energy = self.sum_over_time(self.mask), self.forward(self.mask)
         # A saturated pixel gives only a lower bound, so it may not pull the frames down.
         ceiling = ceiling.reshape(-1, 1, 1, 1 if ceiling.ndim == 1 else 4)
         self._least_residual = (self.measurement < ceiling).to(mask.dtype) * -1e4
@@ -54,7 +54,7 @@ class OneBucket:
         so that a step along it would add brightness and hardly any motion: its variation is scaled up.
         """
         self.buckets = [bucket]
-        mean = bucket.openness / subframes
+        mean = bucket.mask_sum / subframes
         steady = subframes * mean * mean
         varying = bucket.energy - steady
         steady_sum, varying_sum = (x.mean((1, 2, 3), keepdim=True) for x in (steady, varying))

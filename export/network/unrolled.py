@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from subframes.export.network.data_steps import GradientStep, ProjectionStep
 from subframes.export.network.denoisers import Features, PaperDenoiser, UNetDenoiser
-from subframes.export.network.layout import channels_first, unfold_cells
+from subframes.export.network.layout import channels_first, depth_to_space
 from subframes.export.network.sensing import Bucket, OneBucket, Sensing, TwoBuckets
 from subframes.export.network.settings import NetworkSettings
 
@@ -52,7 +52,7 @@ class UnrolledNetwork(nn.Module):
             stepped, correction = step(sensing, frames, frames + change.to(frames.dtype), links, trust)
             directions = [stepped - frames, *directions][: self.settings.history]
             frames = stepped
-        return channels_first(unfold_cells(frames, self.cell))
+        return channels_first(depth_to_space(frames, self.cell))
 
     def _sensing(self, *inputs: Tensor) -> Sensing:
         def bucket(measurement: Tensor, mask: Tensor, ceiling: Tensor) -> Bucket:

@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     """Each frame's share of the loss; none for frames that a short exposure leaves unused."""
 
 
-class Cameras(NamedTuple):
+class CameraDistribution(NamedTuple):
     """What films the scenes. Colour footage is filmed through a Bayer filter too."""
 
     knots: int
@@ -40,7 +40,9 @@ class Cameras(NamedTuple):
     """`(planes, buckets, T, H, W)` of the user's camera, which is then the only one."""
 
 
-def draw_batch(footage: Footage, rng: np.random.Generator, count: int, size: int, cameras: Cameras) -> Sample:
+def draw_batch(
+    footage: Footage, rng: np.random.Generator, count: int, size: int, cameras: CameraDistribution
+) -> Sample:
     draw = _draw_sample if cameras.own_masks is None else _film_with_own
     return as_batch([draw(footage, rng, size, cameras) for _ in range(count)])
 
@@ -49,7 +51,9 @@ def as_batch(samples: list[Sample]) -> Sample:
     return Sample(*(np.stack(field, dtype=np.float32) for field in zip(*samples, strict=True)))
 
 
-def _film_with_own(footage: Footage, rng: np.random.Generator, size: int, cameras: Cameras) -> Sample:
+def _film_with_own(
+    footage: Footage, rng: np.random.Generator, size: int, cameras: CameraDistribution
+) -> Sample:
     assert cameras.own_masks is not None
     plane = cameras.own_masks[rng.integers(len(cameras.own_masks))]
     # On the network's own grid, as it will meet the mask. That also keeps a mosaic's colours.
@@ -68,7 +72,9 @@ def _film_with_own(footage: Footage, rng: np.random.Generator, size: int, camera
     )
 
 
-def _draw_sample(footage: Footage, rng: np.random.Generator, size: int, cameras: Cameras) -> Sample:
+def _draw_sample(
+    footage: Footage, rng: np.random.Generator, size: int, cameras: CameraDistribution
+) -> Sample:
     recipe, subframes = cameras.recipe, cameras.knots
     arbitrary = rng.random() < recipe.variety
 

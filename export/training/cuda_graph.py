@@ -10,7 +10,7 @@ from torch import Tensor
 _CALLS_BEFORE_RECORDING = 3
 
 
-class Replayed:
+class CudaGraphStep:
     """`step` must take tensors of fixed shapes, and never wait for the device."""
 
     def __init__(self, step: Callable[..., Tensor]) -> None:

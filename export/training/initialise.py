@@ -24,7 +24,7 @@ _LEARNING_A_MASK = {"steps": 10_000, "learning_rate": 1e-3, "noise": 0.005, "fas
 _MASK_SIZE, _LEAST_MASK_SIDE = (256, 256), 8
 
 
-class Wanted(NamedTuple):
+class InitOptions(NamedTuple):
     """What the user asked for. Settings that were left out are absent."""
 
     preset: str | None
@@ -37,7 +37,7 @@ class Wanted(NamedTuple):
 
 
 def starting_point(
-    output: Path, start_from: str | None, wanted: Wanted, validated: Callable[..., NetworkSettings]
+    output: Path, start_from: str | None, wanted: InitOptions, validated: Callable[..., NetworkSettings]
 ) -> tuple[Checkpoint, dict[str, Any]]:
     """The checkpoint and its recipe. `validated` builds settings, with errors in the caller's own words."""
     shape, camera = wanted.shape, wanted.camera
@@ -76,7 +76,7 @@ def masks_of(camera: Camera, joint: bool) -> np.ndarray:
     return rggb_mosaic(planes, camera.bayer)[None] if joint and camera.bayer else planes
 
 
-def _shipped_for(wanted: Wanted) -> str:
+def _shipped_for(wanted: InitOptions) -> str:
     return "fast-colour" if wanted.sensor.get("bayer") else "fast"
 
 
@@ -87,7 +87,7 @@ def _recipe_for(camera: Camera) -> dict[str, Any]:
 
 
 def _resumed(
-    path: Path, shape: dict[str, Any], wanted: Wanted, recipe: dict[str, Any]
+    path: Path, shape: dict[str, Any], wanted: InitOptions, recipe: dict[str, Any]
 ) -> tuple[Checkpoint, dict[str, Any]]:
     checkpoint = load_checkpoint(path)
     if not checkpoint.training:

@@ -47,7 +47,7 @@ class PooledFeed:
         self._pool: list[Tensor] = []
         self._filled = 0
         # Arrays come through pipes. Tensors would need more shared memory than a container has.
-        loader = DataLoader(_Filming(draw, seed), None, num_workers=workers, collate_fn=tuple, in_order=False)
+        loader = DataLoader(_Sampler(draw, seed), None, num_workers=workers, collate_fn=tuple, in_order=False)
         self._is_closed = False
         self._receiver = threading.Thread(target=self._receive, args=(iter(loader),), daemon=True)
         self._receiver.start()
@@ -95,7 +95,7 @@ class PooledFeed:
         self._filled += _DELIVERY
 
 
-class _Filming(IterableDataset):
+class _Sampler(IterableDataset):
     def __init__(self, draw: Draw, seed: list[int]) -> None:
         self._draw, self._seed = draw, seed
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from subframes.errors import RunError
 from subframes.export.checkpoint import Checkpoint, save_checkpoint
-from subframes.export.network.layers import choose_limits, rounding_limits, roundings
-from subframes.export.training.camera_augmentation import Cameras, Sample, draw_batch
-from subframes.export.training.cuda_graph import Replayed
+from subframes.export.network.layers import calibrate_ranges, rounding_limits, roundings
+from subframes.export.training.camera_augmentation import CameraDistribution, Sample, draw_batch
+from subframes.export.training.cuda_graph import CudaGraphStep
 from subframes.export.training.dataset import Footage
 from subframes.export.training.loaders import ExactFeed, PooledFeed
 from subframes.export.training.muon import Muon
@@ -56,7 +56,7 @@ class Trainer:
         self._mask = checkpoint.mask.to(self._device) if checkpoint.mask else None
         if self._mask:  # Samples then bring only noise, to which the light through the learned mask is added.
             own_masks = np.zeros((1, settings.buckets, settings.subframes, 1, 1), np.float32)
-        self._cameras = Cameras(settings.subframes, settings.buckets, recipe, own_masks)
+        self._cameras = CameraDistribution(settings.subframes, settings.buckets, recipe, own_masks)
         self._training, self._validation = training, validation
         self._validation_sets: dict[str, Sample] = {}
 
@@ -164,7 +164,7 @@ class Trainer:
                 self._mask.limit()
             return _mean_psnr(errors) + 0 * norm  # NaN if the gradients are, with no wait for the device.
 
-        return Replayed(learn) if on_gpu else learn
+        return CudaGraphStep(learn) if on_gpu else learn
 
     def _set_rounding(self, wanted: bool) -> None:
         if wanted == self._is_rounding:
@@ -173,7 +173,7 @@ class Trainer:
             rounding.limits = None
         if wanted:
             samples = self._draw(np.random.default_rng(self.recipe.seed), 4 * _VALIDATION_SAMPLES)
-            choose_limits(self._network, lambda: self._score(samples))
+            calibrate_ranges(self._network, lambda: self._score(samples))
         self._is_rounding, self._learn = wanted, self._make_step()
 
     def _places(self, rng: np.random.Generator, count: int) -> Tensor:

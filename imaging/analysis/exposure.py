@@ -22,7 +22,7 @@ class Exposure(NamedTuple):
     """The count that one pixel in a thousand exceeds."""
     saturated: float | None
     """The share of the pixels, if the camera's `white` or the pixels' type says where they end."""
-    is_burnt: bool
+    is_overexposed: bool
     """Whether so much is saturated that the exposure should be lowered."""
 
 

@@ -71,10 +71,10 @@ def local_mean(image: np.ndarray, step: int) -> np.ndarray:
     return image
 
 
-class MaskFit:
+class MaskCorrelator:
     def __init__(self, mask: np.ndarray, is_bayer: bool) -> None:
         """`mask` is `(T, H, W)`. Only the middle of a large frame is looked at."""
-        self._openness, self._step = mask.sum(axis=0), 2 if is_bayer else 1
+        self._mask_sum, self._step = mask.sum(axis=0), 2 if is_bayer else 1
         self.window = tuple(
             slice(max(0, n - _SIDE) // 4 * 2, max(0, n - _SIDE) // 4 * 2 + _SIDE) for n in mask.shape[1:]
         )
@@ -82,16 +82,16 @@ class MaskFit:
 
     @cached_property
     def can_tell(self) -> bool:
-        if self._openness.size < _LEAST_PIXELS or min(self._openness.shape) < 16:
+        if self._mask_sum.size < _LEAST_PIXELS or min(self._mask_sum.shape) < 16:
             return False
         return float(np.median(np.abs(self.expected(UNTURNED)))) > _LEAST_MASK_TEXTURE
 
     def expected(self, orientation: str) -> np.ndarray:
         """The texture of a plain scene."""
         if orientation not in self._expected:
-            openness = ORIENTATIONS[orientation](self._openness)[self.window]
-            mean = local_mean(openness, self._step)
-            self._expected[orientation] = (openness - mean) / (mean + 0.1 * mean.mean() + 1e-9)
+            mask_sum = ORIENTATIONS[orientation](self._mask_sum)[self.window]
+            mean = local_mean(mask_sum, self._step)
+            self._expected[orientation] = (mask_sum - mean) / (mean + 0.1 * mean.mean() + 1e-9)
         return self._expected[orientation]
 
     def texture(self, light: np.ndarray) -> Texture | None:
@@ -118,7 +118,7 @@ class MaskFit:
     def best_match(self, texture: np.ndarray, may_turn: bool = True) -> Match:
         matches = []
         for orientation, turn in ORIENTATIONS.items() if may_turn else [(UNTURNED, ORIENTATIONS[UNTURNED])]:
-            if turn(self._openness).shape == self._openness.shape:
+            if turn(self._mask_sum).shape == self._mask_sum.shape:
                 near = self.correlations(texture, orientation)
                 shifts = np.indices(near.shape) - len(near) // 2
                 # A tiled mask matches again and again, so the least move wins.
@@ -170,10 +170,12 @@ class MaskHealth(NamedTuple):
     """How the measurement's fine texture correlates with the mask's. Detail and noise lower it."""
 
 
-class MaskWatch:
+class MaskMonitor:
     def __init__(self, camera: Camera) -> None:
         self._camera = camera
-        self._fit = MaskFit(camera.mask.reshape(-1, camera.subframes, *camera.size)[0], bool(camera.bayer))
+        self._fit = MaskCorrelator(
+            camera.mask.reshape(-1, camera.subframes, *camera.size)[0], bool(camera.bayer)
+        )
         self.reset()
 
     def reset(self) -> None:
@@ -197,7 +199,7 @@ class MaskWatch:
         if not fit.can_tell:
             return MaskHealth("unknown", "this mask is too small or too even to leave a trace")
         rows, columns = fit.window
-        light = self._camera.light_of(measurement[..., rows, columns])
+        light = self._camera.signal_of(measurement[..., rows, columns])
         light = np.nan_to_num(light[0] if self._camera.buckets == 2 else light, posinf=0, neginf=0)
         if texture := fit.texture(light):
             match = fit.best_match(texture.values, may_turn=False)

@@ -21,15 +21,15 @@ class MotionDetector:
         self._camera, self._threshold = camera, threshold
         self._side = min(8 * -(-max(camera.size) // 1024), *camera.size)
         by_subframe = np.stack([self._blocks(mask) for mask in np.moveaxis(camera.mask, -3, 0)], axis=-1)
-        self._openness = np.maximum(by_subframe.sum(axis=-1), 0.2 * by_subframe.sum(axis=-1).mean())
-        self._shares = (by_subframe / self._openness[..., None]).reshape(-1, camera.subframes)
+        self._mask_sum = np.maximum(by_subframe.sum(axis=-1), 0.2 * by_subframe.sum(axis=-1).mean())
+        self._shares = (by_subframe / self._mask_sum[..., None]).reshape(-1, camera.subframes)
         self._unmixing = np.linalg.pinv(np.c_[self._shares, np.ones(len(self._shares))], 1e-4)
         self._before: np.ndarray | None = None
-        self._variance = np.zeros_like(self._openness)
+        self._variance = np.zeros_like(self._mask_sum)
         self._seen = 0
 
     def __call__(self, counts: np.ndarray) -> bool:
-        now = self._blocks(self._camera.light_of(counts)) / self._openness
+        now = self._blocks(self._camera.signal_of(counts)) / self._mask_sum
         before, self._before = self._before, np.maximum(np.nan_to_num(now), 0)
         if before is None:
             return False

@@ -16,9 +16,9 @@ import numpy as np
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.files.frame_writer import FrameFile, claim_partial
 from subframes.imaging.files.video.settings import KEY_FRAME_INTERVAL, VideoSettings
-from subframes.imaging.isp.tone_mapping import Display
+from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
-from subframes.imaging.solvers.pool import Lanes
+from subframes.imaging.solvers.pool import ReconstructorPool
 from subframes.imaging.solvers.reconstructor import Reconstructor
 
 _Solved = tuple[Measurement, list[np.ndarray], str]
@@ -32,14 +32,14 @@ class Target:
     posterior_path: Path | None = None
     overwrite: bool = False
     video: VideoSettings | None = None
-    display: Display | None = None
+    display: ToneMapper | None = None
 
     @property
     def files(self) -> dict[Path, VideoSettings | None]:
         return {self.path: self.video} | ({self.posterior_path: None} if self.posterior_path else {})
 
 
-def piece_length(camera: Camera, target: Target) -> int:
+def chunk_length(camera: Camera, target: Target) -> int:
     """The measurements that a cluster's worker takes at a time.
 
     A video's encoder starts afresh with each piece wherever it runs, so that the file comes out the same.
@@ -49,26 +49,26 @@ def piece_length(camera: Camera, target: Target) -> int:
     return max(1, min(KEY_FRAME_INTERVAL // camera.subframes, fitting))
 
 
-def convert(measurements: Iterable[Measurement], lanes: Lanes, target: Target) -> int:
+def convert(measurements: Iterable[Measurement], pool: ReconstructorPool, target: Target) -> int:
     """Returns the number of frames. The files appear whole or not at all."""
-    reconstructor, files = lanes.reconstructors[0], {}
+    reconstructor, files = pool.reconstructors[0], {}
     camera, expected = reconstructor.camera, 0
     try:
         for path, video in target.files.items():
             description = description_of(camera, video)
             # FFV1 is slow, and unlike H.264 comes out the same on any number of threads.
-            threads = lanes.threads if video and video.codec == "ffv1" else 1
+            threads = pool.threads if video and video.codec == "ffv1" else 1
             files[path] = FrameFile(
                 claim_partial(path), camera.frame_shape, description, video=video, threads=threads
             )
-        solved = _solved_ahead(measurements, lanes, len(files) > 1)
+        solved = _solved_ahead(measurements, pool, len(files) > 1)
         for count, (measurement, results, method) in enumerate(solved, 1):
             frames = frames_for_files(reconstructor, results, target.display)
             notes = notes_of(measurement, method) | (target.display.notes if target.display else {})
             append_to_each(files.values(), frames, measurement.sequence, expected, notes)
             expected = measurement.end
-            if count % piece_length(camera, target) == 0:
-                files[target.path].end_piece()
+            if count % chunk_length(camera, target) == 0:
+                files[target.path].end_chunk()
         for file in files.values():
             file.close()
     except BaseException:
@@ -86,7 +86,7 @@ def description_of(camera: Camera, video: VideoSettings | None) -> dict[str, Any
 
 
 def frames_for_files(
-    reconstructor: Reconstructor, results: list[np.ndarray], display: Display | None
+    reconstructor: Reconstructor, results: list[np.ndarray], display: ToneMapper | None
 ) -> list[np.ndarray]:
     deviations = [reconstructor.frames_of(x, None, is_deviation=True) for x in results[1:]]
     return [reconstructor.frames_of(results[0], display), *deviations]
@@ -107,8 +107,10 @@ def notes_of(measurement: Measurement, method: str) -> dict[str, Any]:
     return {**measurement.notes, "method": method, "sensor_seconds": measurement.sensor_seconds, **clock}
 
 
-def _solved_ahead(measurements: Iterable[Measurement], lanes: Lanes, posterior: bool) -> Iterator[_Solved]:
-    """While the caller writes one, the lanes solve the next."""
+def _solved_ahead(
+    measurements: Iterable[Measurement], pool: ReconstructorPool, posterior: bool
+) -> Iterator[_Solved]:
+    """While the caller writes one, the pool solves the next."""
 
     def solve(item: Measurement, reconstructor: Reconstructor) -> _Solved:
         results = reconstructor.solve(item.data, item.sequence, posterior, item.notes.get("cycle"))
@@ -116,8 +118,8 @@ def _solved_ahead(measurements: Iterable[Measurement], lanes: Lanes, posterior: 
 
     pending: deque[Future[_Solved]] = deque()
     for measurement in measurements:
-        pending.append(lanes.submit(partial(solve, measurement)))
-        if len(pending) >= 2 * len(lanes.reconstructors):
+        pending.append(pool.submit(partial(solve, measurement)))
+        if len(pending) >= 2 * len(pool.reconstructors):
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()

@@ -19,7 +19,7 @@ from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.sidecar import read_sidecar, sidecar_path
 from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.files.video.settings import VideoSettings
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.recordings.folder import RecordingFolder, device_of, segment_number, sync
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.recordings.raw.index import RunIndex
@@ -32,7 +32,7 @@ _FILLED = ".filled"
 
 
 @dataclass
-class Stretch:
+class VideoSegment:
     """A video segment, and the sequence numbers that belong into it."""
 
     path: Path
@@ -45,7 +45,7 @@ class Stretch:
 
 
 @contextmanager
-def stretches_to_fill(folder: Path) -> Iterator[list[Stretch]]:
+def segments_to_fill(folder: Path) -> Iterator[list[VideoSegment]]:
     """A segment that a recorder is writing is left alone, and so are the clips of events."""
     if not folder.is_dir() or not video_paths(folder):
         raise InputError(f"{folder}: holds no segments from `record.video`")
@@ -54,8 +54,8 @@ def stretches_to_fill(folder: Path) -> Iterator[list[Stretch]]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another `subframes fill` is at work in {folder}") from None
-        _tidy(folder)
-        stretches: list[Stretch] = []
+        _remove_leftovers(folder)
+        stretches: list[VideoSegment] = []
         for path in video_paths(folder):
             if not sidecar_path(path).exists():
                 continue
@@ -64,16 +64,16 @@ def stretches_to_fill(folder: Path) -> Iterator[list[Stretch]]:
                 first = lines[0]["gap" if "gap" in lines[0] else "sequence"]
                 if stretches and stretches[-1].description["run"] == description["run"]:
                     stretches[-1].end = first
-                stretches.append(Stretch(path, description, first, np.inf))
+                stretches.append(VideoSegment(path, description, first, np.inf))
         yield [x for x in stretches if ".open." not in x.path.name and _may_lack(x)]
 
 
-def _tidy(folder: Path) -> None:
+def _remove_leftovers(folder: Path) -> None:
     """Finishes what a crash left, whether a recorder's or an earlier filling's."""
     recording = RecordingFolder(folder, device_of(folder), None)
     if any(".open." in path.name for path in video_paths(folder)):
         try:
-            recording.hold()
+            recording.lock()
             recover_videos(folder, "video")
         except InputError:  # Its recorder is running.
             pass
@@ -87,7 +87,7 @@ def _tidy(folder: Path) -> None:
                 _remove(path)
 
 
-def _may_lack(stretch: Stretch) -> bool:
+def _may_lack(stretch: VideoSegment) -> bool:
     lines = stretch.lines()
     return (
         not any("event" in line for line in lines)
@@ -105,11 +105,11 @@ class Filler:
         self._index, self._settings = RunIndex(raw), settings
         self._camera: list[Any] = []
 
-    def fill(self, stretch: Stretch, on_solved: Callable[[], None]) -> int:
+    def fill(self, stretch: VideoSegment, on_solved: Callable[[], None]) -> int:
         """Returns how many measurements it added. The old segment goes only once the new one is whole."""
         lines = stretch.lines()
         present = {line["sequence"]: line for line in lines if "sequence" in line}
-        if not any(self._lacking(stretch, present)):
+        if not any(self._missing(stretch, present)):
             return 0
         path = stretch.path.with_name(f"{stretch.path.stem}{_FILLED}{stretch.path.suffix}")
         partial = path.with_name(f"{path.stem}.partial-1{path.suffix}")
@@ -145,7 +145,9 @@ class Filler:
         _remove(stretch.path)
         return added
 
-    def _lacking(self, stretch: Stretch, present: dict[int, Any]) -> Iterator[tuple[Segment, Measurement]]:
+    def _missing(
+        self, stretch: VideoSegment, present: dict[int, Any]
+    ) -> Iterator[tuple[Segment, Measurement]]:
         start = next(n for n in range(stretch.first, stretch.first + len(present) + 1) if n not in present)
         for found in takewhile(bool, self._index.follow(stretch.description["run"], start)):
             assert found
@@ -157,7 +159,7 @@ class Filler:
                 yield segment, entry
 
     def _merged(
-        self, stretch: Stretch, present: dict[int, Any]
+        self, stretch: VideoSegment, present: dict[int, Any]
     ) -> Iterator[tuple[int, np.ndarray, dict[str, Any]]]:
         """In order. A solved measurement gets the look of the one before it."""
         shape, length = stretch.description["frame_shape"], stretch.description["frames_per_measurement"]
@@ -174,7 +176,7 @@ class Filler:
                 raise RunError(f"{stretch.path}: holds fewer frames than its sidecar lists")
             return line["sequence"], np.stack(frames), line
 
-        for segment, entry in self._lacking(stretch, present):
+        for segment, entry in self._missing(stretch, present):
             while kept and kept[-1]["sequence"] < entry.sequence:
                 look = kept[-1]
                 yield copied()
@@ -187,7 +189,7 @@ class Filler:
                 "scale": look.get("display_scale", "auto"),
                 "white_balance": look.get("white_balance", (1, 1, 1)),
             }
-            display = Display(DisplaySettings(**settings), solve.camera.transfer)
+            display = ToneMapper(DisplaySettings(**settings), solve.camera.transfer)
             frames = solve(entry.data, entry.sequence, display, entry.notes.get("cycle"))
             look = display.notes
             yield entry.sequence, frames, notes_of(entry, solve.description) | look | {"filled": True}

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from subframes.errors import InputError
-from subframes.imaging.analysis.mask_check import ORIENTATIONS, MaskFit, local_mean
+from subframes.imaging.analysis.mask_check import ORIENTATIONS, MaskCorrelator, local_mean
 
 # Below this, a fraction of a pixel is the estimate's own error, and would only blur the mask.
 _LEAST_FRACTION = 0.06
@@ -26,7 +26,7 @@ def align(mask: np.ndarray, light: np.ndarray, is_bayer: bool) -> Alignment | No
     """`mask` is `(B, T, H, W)`, and `light` the mean capture of the first bucket. None if nothing tells."""
     is_transposed = mask.shape[-2:] != light.shape
     turned = mask.swapaxes(-1, -2) if is_transposed else mask
-    fit = MaskFit(turned[0], is_bayer)
+    fit = MaskCorrelator(turned[0], is_bayer)
     if not fit.can_tell:
         return None
     texture = fit.texture(light[fit.window])
@@ -66,8 +66,8 @@ def _shifted(planes: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 def _close_unknown_edges(mask: np.ndarray, shift: np.ndarray, light: np.ndarray, step: int) -> np.ndarray:
     """The strip that came in from the far edge is right for a pattern that repeats. Else it is not known."""
-    openness = mask[0].sum(axis=0)
-    seen, expected = light - local_mean(light, step), openness - local_mean(openness, step)
+    mask_sum = mask[0].sum(axis=0)
+    seen, expected = light - local_mean(light, step), mask_sum - local_mean(mask_sum, step)
     for axis, distance in enumerate(shift):
         width = int(abs(distance) + 0.75)
         strip = (slice(None),) * axis + (slice(width) if distance > 0 else slice(-width, None),)

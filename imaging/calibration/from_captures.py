@@ -16,7 +16,7 @@ from subframes.imaging.camera.model import Camera
 def correct(camera: Camera, captures: Sequence[np.ndarray]) -> tuple[Camera, list[str]]:
     """The captures follow each other without a gap. They may be transposed against the mask."""
     mask = camera.mask.reshape(camera.buckets, camera.subframes, *camera.size)
-    light = np.mean([camera.light_of(capture) for capture in captures], axis=0)
+    light = np.mean([camera.signal_of(capture) for capture in captures], axis=0)
     alignment = align(mask, light if camera.buckets == 1 else light[0], bool(camera.bayer))
     if alignment is None:
         findings = ["Position: not checked, as the mask's sum is the same at every pixel"]

@@ -159,7 +159,7 @@ class Camera(SensorSettings):
         counts = light * _by_bucket(self.gain) + _by_bucket(self.black)
         return counts if self.white is None else np.minimum(counts, _by_bucket(self.white))
 
-    def light_of(self, counts: np.ndarray) -> np.ndarray:
+    def signal_of(self, counts: np.ndarray) -> np.ndarray:
         """The inverse of `counts_of`, as float32. With two buckets, theirs is the third axis from the end."""
         return ((counts - _by_bucket(self.black)) / _by_bucket(self.gain)).astype(np.float32, copy=False)
 
@@ -168,22 +168,22 @@ class Camera(SensorSettings):
         white = (
             self.white if self.white is not None else np.iinfo(dtype).max if dtype.kind in "ui" else np.inf
         )
-        return self.light_of(np.broadcast_to(_by_bucket(white), (self.buckets, 1, 1))).ravel()
+        return self.signal_of(np.broadcast_to(_by_bucket(white), (self.buckets, 1, 1))).ravel()
 
     def check_measurement_shape(self, shape: tuple[int, ...], source: object = "the measurement") -> None:
         if self.readout.accepts(shape):
             return
-        cure = "use the mask that it was taken with"
+        hint = "use the mask that it was taken with"
         if shape == self.measurement_shape[::-1]:
-            cure = "one of them is transposed"
+            hint = "one of them is transposed"
         elif shape == (2, *self.size):
-            cure = "for a two-bucket sensor, set `buckets: 2`"
+            hint = "for a two-bucket sensor, set `buckets: 2`"
         elif shape in ((self.size[0], 2 * self.size[1]), (2 * self.size[0], self.size[1])):
-            cure = "for a two-bucket sensor, set `buckets: 2` and `bucket_layout`"
+            hint = "for a two-bucket sensor, set `buckets: 2` and `bucket_layout`"
         elif max(self.size) <= 64:
-            cure += ", or if it is a tile to be repeated, set the camera's `size`"
+            hint += ", or if it is a tile to be repeated, set the camera's `size`"
         wanted = _sized(self.readout.frame_shape(whole_sensor=True))
-        raise InputError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {cure}")
+        raise InputError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {hint}")
 
     def _mask_at(self, sequence: int) -> np.ndarray:
         return np.flip(self.mask, -3) if self.is_reversed(sequence) else self.mask

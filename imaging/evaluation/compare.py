@@ -14,7 +14,7 @@ from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.evaluation.metrics import psnr, ssim
 from subframes.imaging.files.camera_file import scene_meta
-from subframes.imaging.files.lazy_array import Stack
+from subframes.imaging.files.lazy_array import LazyArray
 from subframes.imaging.models import MODELS
 from subframes.imaging.solvers.reconstructor import Reconstructor
 from subframes.imaging.solvers.settings import Method, SolverSettings
@@ -59,7 +59,7 @@ def contenders(methods: Sequence[str], models: Sequence[str]) -> list[dict[str, 
     ]
 
 
-def peak_of(truth: Stack) -> float:
+def peak_of(truth: LazyArray) -> float:
     """What a simulation stored, else the top of the usual range that the truth's values lie in."""
     if white := scene_meta(truth.path).get("scene_white"):
         return white
@@ -71,11 +71,13 @@ def peak_of(truth: Stack) -> float:
 
 def as_a_frame(measurement: np.ndarray, camera: Camera) -> np.ndarray:
     """Its first bucket, about as bright as the subframes."""
-    light = camera.light_of(measurement).reshape(-1, *camera.size)[0]
+    light = camera.signal_of(measurement).reshape(-1, *camera.size)[0]
     return light / camera.mask.reshape(-1, camera.subframes, *camera.size)[0].sum(axis=0).mean()
 
 
-def score_frames(frames: Stack, truth: Stack, peak: float, shown: int = 0, track: Track = iter) -> Score:
+def score_frames(
+    frames: LazyArray, truth: LazyArray, peak: float, shown: int = 0, track: Track = iter
+) -> Score:
     if frames.shape != truth.shape:
         raise InputError(
             f"{frames.path} is {frames.shape}, but the truth is {truth.shape}; "
@@ -89,8 +91,8 @@ def score_frames(frames: Stack, truth: Stack, peak: float, shown: int = 0, track
 def score_method(
     camera: Camera,
     settings: SolverSettings,
-    measurements: Stack,
-    truth: Stack | None,
+    measurements: LazyArray,
+    truth: LazyArray | None,
     peak: float | None,
     most: int | None = None,
     shown: int = 0,
@@ -118,7 +120,7 @@ def score_method(
     return score
 
 
-def _check_truth(truth: Stack, camera: Camera) -> None:
+def _check_truth(truth: LazyArray, camera: Camera) -> None:
     if truth.shape[1:] != camera.frame_shape or len(truth) < camera.subframes:
         given = (camera.subframes, *camera.frame_shape)
         lacks_bayer = truth.shape[1:3] == camera.size and len(truth.shape) == 4
@@ -134,7 +136,7 @@ def _check_shown(shown: int, length: int) -> None:
 
 
 def _mean_score(
-    method: str, runs: Iterable[np.ndarray], truth: Stack | None, peak: float | None, shown: int
+    method: str, runs: Iterable[np.ndarray], truth: LazyArray | None, peak: float | None, shown: int
 ) -> Score:
     score, scores = Score(method, None, None, 0, peak), []
     for frames in runs:

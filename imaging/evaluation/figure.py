@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter
 
 from subframes.imaging.evaluation.compare import Score
 from subframes.imaging.isp.srgb import Transfer
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 
 _LEAST_SIDE, _MOST_SIDE, _LEAST_WIDTH = 256, 512, 256
 _ZOOM, _GAP, _LINE, _FONT = 4, 8, 20, 15
@@ -37,8 +37,8 @@ def side_by_side(
     """`light` is the measurement, scaled to the brightness of a subframe."""
     frames = np.nan_to_num([score.shown for score in scores if score.shown is not None])
     # All columns share one scale, so that none looks better for being brighter.
-    display = Display(DisplaySettings(scale=scores[0].peak or "auto"), transfer)
-    display.follow(frames)
+    display = ToneMapper(DisplaySettings(scale=scores[0].peak or "auto"), transfer)
+    display.update(frames)
     errors = np.abs(frames - (frames.mean(axis=0) if truth is None else truth)) / (display.scale or 1)
     errors = errors.mean(axis=-1) if errors.ndim == 4 else errors
     columns = [

@@ -11,13 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from subframes.imaging.files.lazy_array import Axes, InOrder, Stored, check_fits_in_memory
+from subframes.imaging.files.lazy_array import Axes, FileArray, SequentialReader, check_fits_in_memory
 
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1", "char": "U1"}
 _BATCH_BYTES = 64 * 2**20
 
 
-def npy_arrays(path: Path) -> list[Stored]:
+def npy_arrays(path: Path) -> list[FileArray]:
     array = np.lib.format.open_memmap(path, mode="r")
     layout = array.dtype, "r", array.offset, array.shape, "C" if array.flags.c_contiguous else "F"
 
@@ -26,7 +26,7 @@ def npy_arrays(path: Path) -> list[Stored]:
 
     first, last = (1, _BATCH_BYTES) if array.flags.c_contiguous else (_BATCH_BYTES, 1)
     return [
-        Stored(
+        FileArray(
             path,
             "",
             array.shape,
@@ -38,12 +38,12 @@ def npy_arrays(path: Path) -> list[Stored]:
     ]
 
 
-def npz_arrays(path: Path) -> list[Stored]:
+def npz_arrays(path: Path) -> list[FileArray]:
     with zipfile.ZipFile(path) as archive:
         return [_npz_member(path, archive, name) for name in archive.namelist() if name.endswith(".npy")]
 
 
-def matlab_arrays(path: Path) -> list[Stored]:
+def matlab_arrays(path: Path) -> list[FileArray]:
     import h5py
     from scipy.io import loadmat, whosmat
 
@@ -62,14 +62,16 @@ def matlab_arrays(path: Path) -> list[Stored]:
     ]
 
 
-def hdf5_arrays(path: Path) -> list[Stored]:
+def hdf5_arrays(path: Path) -> list[FileArray]:
     import h5py
 
     file, names = h5py.File(path), list[str]()
     file.visit(names.append)
     datasets = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset) and name[0] != "#"}
     return [
-        Stored(path, name, data.shape or (), data.dtype, None, _hdf5_reader(data, 0), _hdf5_reader(data, -1))
+        FileArray(
+            path, name, data.shape or (), data.dtype, None, _hdf5_reader(data, 0), _hdf5_reader(data, -1)
+        )
         for name, data in datasets.items()
     ]
 
@@ -97,17 +99,17 @@ def _batched(load: Callable[[], Any], axis: int, most: int) -> Callable[[int], n
     return read
 
 
-def _reversed(stored: Stored) -> Stored:
+def _reversed(stored: FileArray) -> FileArray:
     """MATLAB v7.3 stores the axes in reverse."""
     first, last = stored.first, stored.last
     assert last
     shape = stored.shape[::-1]
-    return Stored(
+    return FileArray(
         stored.path, stored.name, shape, stored.dtype, "time-last", lambda n: last(n).T, lambda n: first(n).T
     )
 
 
-def _npz_member(path: Path, archive: zipfile.ZipFile, member: str) -> Stored:
+def _npz_member(path: Path, archive: zipfile.ZipFile, member: str) -> FileArray:
     with archive.open(member) as file:
         shape, is_fortran, dtype = _npy_header(file)
 
@@ -124,7 +126,7 @@ def _npz_member(path: Path, archive: zipfile.ZipFile, member: str) -> Stored:
     whole = _in_one_piece(path, member.removesuffix(".npy"), shape, dtype, "time-first", load)
     if is_fortran or not shape:
         return whole
-    return Stored(path, whole.name, shape, dtype, "time-first", InOrder(images), whole.last)
+    return FileArray(path, whole.name, shape, dtype, "time-first", SequentialReader(images), whole.last)
 
 
 def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -134,7 +136,7 @@ def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 def _in_one_piece(
     path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype, axes: Axes, load: Callable[[], np.ndarray]
-) -> Stored:
+) -> FileArray:
     @cache
     def checked() -> np.ndarray:
         check_fits_in_memory(path, shape, dtype)
@@ -142,4 +144,4 @@ def _in_one_piece(
             raise TypeError(f"`{name}` holds complex numbers")
         return np.atleast_1d(array)
 
-    return Stored(path, name, shape, dtype, axes, lambda n: checked()[n], lambda n: checked()[..., n])
+    return FileArray(path, name, shape, dtype, axes, lambda n: checked()[n], lambda n: checked()[..., n])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from subframes.errors import InputError
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 
 MAX_BUNDLE_BYTES = 2**31 - 2**20  # MATLAB's limit for a variable.
 
@@ -47,7 +47,7 @@ def save_arrays(path: Path, variables: Mapping[str, Any]) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".npz", ".mat"):
         raise InputError(f"{path}: name a .npy, .npz or .mat file")
-    with whole_file(path) as partial, partial.open("wb") as file:
+    with atomic_write(path) as partial, partial.open("wb") as file:
         if suffix == ".npy":
             np.save(file, *variables.values())
         elif suffix == ".npz":

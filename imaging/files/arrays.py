@@ -11,10 +11,10 @@ from subframes.errors import InputError, suggestion
 from subframes.imaging.camera.masks import MAX_SUBFRAMES, check_mask_shape
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.files import array_formats, image_formats
-from subframes.imaging.files.lazy_array import Axes, Stack, Stored, reading
+from subframes.imaging.files.lazy_array import Axes, FileArray, LazyArray, reading
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
-_WITH_VARIABLES: dict[str, Callable[[Path], list[Stored]]] = {
+_WITH_VARIABLES: dict[str, Callable[[Path], list[FileArray]]] = {
     ".npz": array_formats.npz_arrays,
     ".mat": array_formats.matlab_arrays,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), array_formats.hdf5_arrays),
@@ -28,7 +28,7 @@ _READERS = _WITH_VARIABLES | {
 _OWN_NAMES = ("mask", "meas", "orig")
 
 
-def arrays_in(path: Path) -> list[Stored]:
+def arrays_in(path: Path) -> list[FileArray]:
     with reading(path):
         if path.is_dir():
             return image_formats.image_arrays(path)
@@ -78,11 +78,11 @@ def read_mask(path: str | Path, variable: str | None = None, axes: Axes | None =
     return np.moveaxis(stack[:], -1, 0) if is_pair and is_time_last else stack[:]
 
 
-def find_measurements(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Stored:
-    def could_be(stored: Stored) -> bool:
+def find_measurements(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> FileArray:
+    def could_be(stored: FileArray) -> bool:
         return any(map(fits, item_shapes(stored).values()))
 
-    def narrow(candidates: list[Stored]) -> list[Stored]:
+    def narrow(candidates: list[FileArray]) -> list[FileArray]:
         return [
             stored for stored in candidates if not _is_binary(stored) and "mask" not in stored.name.lower()
         ]
@@ -92,12 +92,12 @@ def find_measurements(path: Path, variable: str | None, fits: Callable[[tuple[in
 
 def open_measurements(
     path: str | Path, camera: Camera, variable: str | None = None, axes: Axes | None = None
-) -> Stack:
+) -> LazyArray:
     """`(N, H, W)`, or `(N, 2, H, W)` for two buckets, checked against the camera."""
     return measurements_of(find_measurements(Path(path), variable, camera.readout.accepts), camera, axes)
 
 
-def measurements_of(stored: Stored, camera: Camera, axes: Axes | None) -> Stack:
+def measurements_of(stored: FileArray, camera: Camera, axes: Axes | None) -> LazyArray:
     shapes = item_shapes(stored)
     fits = {order: camera.readout.accepts(shape) for order, shape in shapes.items()}
     order = None if fits[None] or len(stored.shape) == 2 else _tell_axes(stored, fits, axes, "axes")
@@ -108,7 +108,7 @@ def measurements_of(stored: Stored, camera: Camera, axes: Axes | None) -> Stack:
     return stack.mapped(camera.readout, camera.measurement_shape)
 
 
-def open_frames(path: str | Path) -> Stack:
+def open_frames(path: str | Path) -> LazyArray:
     """Video as `(N, H, W)` or `(N, H, W, 3)`; in a file of several variables, `orig`."""
     stored = _find(Path(path), None, "orig", None, lambda _: True, list)
     stack = stored.stack(stored.usual_axes or "time-first")
@@ -117,13 +117,13 @@ def open_frames(path: str | Path) -> Stack:
     return stack
 
 
-def open_images(path: Path) -> Stack:
+def open_images(path: Path) -> LazyArray:
     """One image or several, of a size that nothing else tells."""
     stored = find_measurements(path, None, lambda _: True)
     return stored.stack(None if len(stored.shape) == 2 else stored.usual_axes or "time-first")
 
 
-def item_shapes(stored: Stored) -> dict[Axes | None, tuple[int, ...]]:
+def item_shapes(stored: FileArray) -> dict[Axes | None, tuple[int, ...]]:
     """What one measurement would be, for each order of axes. None takes the whole array for one."""
     shapes: dict[Axes | None, tuple[int, ...]] = {None: stored.shape, "time-first": stored.shape[1:]}
     if stored.last:
@@ -133,7 +133,7 @@ def item_shapes(stored: Stored) -> dict[Axes | None, tuple[int, ...]]:
     return shapes
 
 
-def _tell_axes(stored: Stored, fits: dict, asked: Axes | None, key: str) -> Axes:
+def _tell_axes(stored: FileArray, fits: dict, asked: Axes | None, key: str) -> Axes:
     if not stored.last:
         return "time-first"
     if asked:
@@ -148,11 +148,11 @@ def _tell_axes(stored: Stored, fits: dict, asked: Axes | None, key: str) -> Axes
     return stored.usual_axes or "time-first"
 
 
-def _find_mask(path: Path, variable: str | None) -> Stored:
-    def could_be(stored: Stored) -> bool:
+def _find_mask(path: Path, variable: str | None) -> FileArray:
+    def could_be(stored: FileArray) -> bool:
         return len(stored.shape) in (3, 4) and 2 <= min(stored.shape) <= MAX_SUBFRAMES
 
-    def narrow(candidates: list[Stored]) -> list[Stored]:
+    def narrow(candidates: list[FileArray]) -> list[FileArray]:
         return [stored for stored in candidates if "mask" in stored.name.lower() or _is_binary(stored)]
 
     return _find(path, variable, "mask", "mask_variable", could_be, narrow)
@@ -163,9 +163,9 @@ def _find(
     variable: str | None,
     usual_name: str,
     key: str | None,
-    could_be: Callable[[Stored], bool],
-    narrow: Callable[[list[Stored]], list[Stored]],
-) -> Stored:
+    could_be: Callable[[FileArray], bool],
+    narrow: Callable[[list[FileArray]], list[FileArray]],
+) -> FileArray:
     """By the name given, else by the usual name, else as the only one that fits."""
     everything = arrays_in(path)
     names = [stored.name for stored in everything]
@@ -183,8 +183,8 @@ def _find(
         found = [x for x in others if could_be(x)] or (others if len(everything) == 1 else [])
         found = narrow(found) or found if len(found) > 1 else found
     if len(found) != 1:
-        cure = f"; name it with `{key}` (--{key.replace('_', '-')})" if key else ""
-        raise InputError(f"{path}: has no variable `{usual_name}`, only: {', '.join(names) or 'none'}{cure}")
+        hint = f"; name it with `{key}` (--{key.replace('_', '-')})" if key else ""
+        raise InputError(f"{path}: has no variable `{usual_name}`, only: {', '.join(names) or 'none'}{hint}")
     stored = found[0]
     if stored.dtype.kind not in "buif":
         raise InputError(f"{path}: holds {stored.dtype}, not real numbers")
@@ -193,9 +193,9 @@ def _find(
     return stored
 
 
-def _is_named(stored: Stored, name: str) -> bool:
+def _is_named(stored: FileArray, name: str) -> bool:
     return stored.name.rpartition("/")[2].lower() == name.lower()
 
 
-def _is_binary(stored: Stored) -> bool:
+def _is_binary(stored: FileArray) -> bool:
     return len(np.unique(stored.stack("time-first")[stored.shape[0] // 2])) == 2

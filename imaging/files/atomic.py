@@ -10,11 +10,11 @@ from pathlib import Path
 from subframes.errors import InputError
 
 
-def check_writable(path: Path, overwrite: bool, cure: str = "pass --overwrite") -> None:
+def check_writable(path: Path, overwrite: bool, hint: str = "pass --overwrite") -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists; choose another name, or {cure}")
+        raise InputError(f"{path} already exists; choose another name, or {hint}")
     check_creatable(path.parent)
 
 
@@ -32,7 +32,7 @@ def check_creatable(folder: Path) -> None:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` on success and is removed otherwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")

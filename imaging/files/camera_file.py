@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from subframes.errors import InputError, SettingError, blaming, no_such_file
+from subframes.errors import InputError, SettingError, error_key, no_such_file
 from subframes.imaging.camera.geometry import Geometry
 from subframes.imaging.camera.masks import normalise_mask
 from subframes.imaging.camera.model import Camera, SensorSettings
@@ -25,7 +25,7 @@ from subframes.imaging.files.arrays import (
     read_mask,
     read_text,
 )
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.files.lazy_array import Axes
 from subframes.settings import ConfigPath, Keys, problems
 from subframes.yaml_document import Document
@@ -82,10 +82,10 @@ def _read_section(document: Document, keys: Keys, values: object) -> dict[str, A
 def with_files_read(keys: CameraKeys) -> dict[str, Any]:
     settings = keys.model_dump(exclude_unset=True, exclude={"format", "mask", "bad_pixels"})
     if keys.mask:
-        with blaming("mask"):
+        with error_key("mask"):
             settings["mask"] = read_checked_mask(keys.mask, keys.mask_variable, keys.mask_axes)
     if keys.bad_pixels:
-        with blaming("bad_pixels"):
+        with error_key("bad_pixels"):
             settings["bad_pixels"] = open_images(keys.bad_pixels)[0]
     return settings
 
@@ -142,7 +142,7 @@ def save_camera(
         save_arrays(bad_path, {"bad_pixels": bad_pixels})
     content |= SensorSettings(**camera.settings).model_dump(mode="json", exclude_defaults=True)
     content |= Geometry(**geometry).model_dump(mode="json", exclude_defaults=True)
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(yaml.safe_dump(content, sort_keys=False, encoding="utf-8"))
 
 

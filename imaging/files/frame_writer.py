@@ -76,7 +76,7 @@ class FrameFile:
             self.sidecar.measurement(sequence, self.length, notes)
         self._writer.append(frames)
 
-    def end_piece(self) -> None:
+    def end_chunk(self) -> None:
         """Lets a video's encoder start afresh."""
         if end := getattr(self._writer, "end_piece", None):
             end()

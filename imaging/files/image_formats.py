@@ -10,7 +10,7 @@ import numpy as np
 
 from subframes.errors import InputError
 from subframes.imaging.camera.pixel_formats import PixelFormat
-from subframes.imaging.files.lazy_array import InOrder, Stored, reading
+from subframes.imaging.files.lazy_array import FileArray, SequentialReader, reading
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".bmp", ".pgm")
@@ -21,7 +21,7 @@ def natural_order(path: Path) -> list[str | int]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))]
 
 
-def tiff_arrays(path: Path) -> list[Stored]:
+def tiff_arrays(path: Path) -> list[FileArray]:
     import tifffile
 
     file = tifffile.TiffFile(path)
@@ -34,9 +34,9 @@ def tiff_arrays(path: Path) -> list[Stored]:
         raise InputError(f"{path}: is cut short after {count} images")
     dtype = np.dtype(page.dtype)
     if count == 1 and page.axes == "SYX":  # How a stack of three or four is often saved.
-        return [Stored(path, "", page.shape, dtype, "time-first", lambda n: page.asarray()[n])]
+        return [FileArray(path, "", page.shape, dtype, "time-first", lambda n: page.asarray()[n])]
     shape = (count, page.imagelength, page.imagewidth)
-    return [Stored(path, "", shape, dtype, "time-first", lambda n: _grey(file.pages[n].asarray(), path))]
+    return [FileArray(path, "", shape, dtype, "time-first", lambda n: _grey(file.pages[n].asarray(), path))]
 
 
 def _shaped_count(file: object, page_shape: tuple[int, ...]) -> int:
@@ -44,7 +44,7 @@ def _shaped_count(file: object, page_shape: tuple[int, ...]) -> int:
     return int(sum(np.prod(shape) for shape in shapes) // np.prod(page_shape))
 
 
-def image_arrays(path: Path) -> list[Stored]:
+def image_arrays(path: Path) -> list[FileArray]:
     """One image, or a folder of them."""
     paths = [path] if path.is_file() else _images_in(path)
     first = _read_image(paths[0])
@@ -58,7 +58,7 @@ def image_arrays(path: Path) -> list[Stored]:
             )
         return image
 
-    return [Stored(path, "", (len(paths), *first.shape), first.dtype, "time-first", read)]
+    return [FileArray(path, "", (len(paths), *first.shape), first.dtype, "time-first", read)]
 
 
 def _images_in(folder: Path) -> list[Path]:
@@ -93,7 +93,7 @@ def _grey(image: np.ndarray, path: Path) -> np.ndarray:
     return image[..., 0] if image.ndim == 3 else image
 
 
-def video_arrays(path: Path) -> list[Stored]:
+def video_arrays(path: Path) -> list[FileArray]:
     from subframes.imaging.files.video.reader import count_video_frames, read_counts, stated_video_frames
 
     def images() -> Iterator[np.ndarray]:
@@ -102,10 +102,10 @@ def video_arrays(path: Path) -> list[Stored]:
     first, count = next(images()), count_video_frames(path)
     if (stated := stated_video_frames(path)) > count + 1:
         raise InputError(f"{path}: is cut short after {count} of its {stated} frames")
-    return [Stored(path, "", (count, *first.shape), first.dtype, "time-first", InOrder(images))]
+    return [FileArray(path, "", (count, *first.shape), first.dtype, "time-first", SequentialReader(images))]
 
 
-def dump_array(path: Path, pixels: PixelFormat, shape: tuple[int, ...], stride: int | None) -> Stored:
+def dump_array(path: Path, pixels: PixelFormat, shape: tuple[int, ...], stride: int | None) -> FileArray:
     length = pixels.frame_bytes(shape, stride)
     with reading(path):
         count, rest = divmod(path.stat().st_size, length)
@@ -118,4 +118,4 @@ def dump_array(path: Path, pixels: PixelFormat, shape: tuple[int, ...], stride: 
     def read(index: int) -> np.ndarray:
         return pixels.unpack(np.fromfile(path, np.uint8, length, offset=index * length).data, shape, stride)
 
-    return Stored(path, "", (count, *shape), pixels.dtype, "time-first", read)
+    return FileArray(path, "", (count, *shape), pixels.dtype, "time-first", read)

@@ -18,7 +18,7 @@ MOST_BYTES_AT_ONCE = 2**32
 
 
 @dataclass(frozen=True)
-class Stack:
+class LazyArray:
     """Equal arrays along a first axis. Memory stays flat however long it is, if its format allows."""
 
     path: Path
@@ -42,12 +42,12 @@ class Stack:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))
 
-    def mapped(self, change: Callable[[np.ndarray], np.ndarray], item_shape: tuple[int, ...]) -> Stack:
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray], item_shape: tuple[int, ...]) -> LazyArray:
         return replace(self, shape=(len(self), *item_shape), read=lambda index: change(self.read(index)))
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileArray:
     path: Path
     name: str
     shape: tuple[int, ...]
@@ -59,16 +59,16 @@ class Stored:
     last: Callable[[int], np.ndarray] | None = None
     """`array[..., index]`, unless the format is a series of images."""
 
-    def stack(self, axes: Axes | None) -> Stack:
+    def stack(self, axes: Axes | None) -> LazyArray:
         """With None, the whole array is the one item."""
         dtype = self.dtype.newbyteorder("=")
         if axes == "time-last" and self.last:
-            return Stack(self.path, (self.shape[-1], *self.shape[:-1]), dtype, self.last)
-        stack = Stack(self.path, self.shape, dtype, self.first)
-        return stack if axes else Stack(self.path, (1, *self.shape), dtype, lambda _: stack[:])
+            return LazyArray(self.path, (self.shape[-1], *self.shape[:-1]), dtype, self.last)
+        stack = LazyArray(self.path, self.shape, dtype, self.first)
+        return stack if axes else LazyArray(self.path, (1, *self.shape), dtype, lambda _: stack[:])
 
 
-class InOrder:
+class SequentialReader:
     """Random access to what can only be read from its start. It is quick as long as the index rises."""
 
     def __init__(self, start: Callable[[], Iterator[np.ndarray]]) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from subframes.imaging.camera.bayer import BayerOrder, plane_offsets
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.isp.srgb import SRGB_SLOPE, SRGB_TOE, Transfer, linear_to_srgb
-from subframes.imaging.isp.tone_mapping import CURVE_STEPS, Display
+from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper
 from subframes.imaging.jit import Threads
 
 Tone = tuple[np.float32, ...] | None
@@ -36,7 +36,7 @@ class Demosaicker:
     """`demosaic` for a stream from one camera. It keeps the display, if there is one, adapted."""
 
     def __init__(
-        self, camera: Camera, display: Display | None = None, is_deviation: bool = False, threads: int = 1
+        self, camera: Camera, display: ToneMapper | None = None, is_deviation: bool = False, threads: int = 1
     ) -> None:
         assert camera.bayer
         self._order, self._size, self._display = camera.bayer, camera.size, display
@@ -44,7 +44,7 @@ class Demosaicker:
 
     def __call__(self, planes: np.ndarray, out: np.ndarray | None = None, adapt: bool = True) -> np.ndarray:
         if self._display and adapt:
-            self._display.follow(np.moveaxis(planes, 1, -1))
+            self._display.update(np.moveaxis(planes, 1, -1))
         if not self._is_deviation:
             return demosaic(planes, self._order, self._size, out, self._display, self._threads)
         # The filters have negative taps, and a deviation must stay positive: each cell keeps its own.
@@ -58,7 +58,7 @@ def demosaic(
     order: BayerOrder,
     size: tuple[int, int],
     out: np.ndarray | None = None,
-    display: Display | None = None,
+    display: ToneMapper | None = None,
     threads: Threads = _ONE_THREAD,
 ) -> np.ndarray:
     """`(T, 4, H/2, W/2)` to `(T, H, W, 3)`: linear float32, or with a display uint8 in the same pass.

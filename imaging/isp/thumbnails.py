@@ -15,7 +15,7 @@ _LONGEST_SIDE = 720
 _QUALITY = 88
 
 
-def thinned(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
+def downsampled(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
     """A small copy of `(T, H, W)` or `(T, H, W, 3)`. Of Bayer planes, each cell becomes one RGB pixel."""
     if are_planes:
         frames = np.moveaxis(frames, 1, -1)
@@ -28,9 +28,9 @@ def measurement_thumbnail(measurement: np.ndarray, camera: Camera) -> np.ndarray
     """Its light, grey or RGB. Two buckets lie side by side."""
     buckets = measurement.reshape(camera.buckets, *camera.size)
     if not camera.bayer:
-        return np.hstack(list(camera.light_of(thinned(buckets))))
-    cells = thinned(split_planes(buckets, camera.bayer).swapaxes(0, 1), are_planes=True)
-    return np.hstack(list(np.stack([camera.light_of(cells[..., colour]) for colour in range(3)], -1)))
+        return np.hstack(list(camera.signal_of(downsampled(buckets))))
+    cells = downsampled(split_planes(buckets, camera.bayer).swapaxes(0, 1), are_planes=True)
+    return np.hstack(list(np.stack([camera.signal_of(cells[..., colour]) for colour in range(3)], -1)))
 
 
 def as_jpeg(pixels: np.ndarray) -> bytes:

@@ -36,7 +36,7 @@ def sample_of(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(sample[..., [0, 1, 3]] if sample.shape[3:] == (4,) else sample)
 
 
-class Display:
+class ToneMapper:
     def __init__(self, settings: DisplaySettings, transfer: Transfer) -> None:
         self.settings, self.transfer = settings, transfer
         levels = np.linspace(0, 1, CURVE_STEPS + 1)
@@ -64,7 +64,7 @@ class Display:
         return "auto" in (self.settings.scale, self.settings.white_balance)
 
     @property
-    def look(self) -> DisplaySettings:
+    def frozen_settings(self) -> DisplaySettings:
         """Fixed settings that show frames as this display now does."""
         red, green, blue = self.balance
         return DisplaySettings(scale=self.scale or 1, white_balance=(red, green, blue))
@@ -80,13 +80,13 @@ class Display:
         self.scale, balance, mean, self._falling = state
         self.balance, self._mean_colour = np.array(balance), None if mean is None else np.array(mean)
 
-    def follow(self, pixels: np.ndarray) -> None:
+    def update(self, pixels: np.ndarray) -> None:
         """Adapts to one measurement's frames: `(T, H, W)`, or with colours or Bayer planes last."""
         if self.is_adaptive:
             self.adapt(sample_of(pixels))
 
     def adapt(self, sample: np.ndarray) -> None:
-        """The second half of `follow`, for frames that lie on another machine."""
+        """The second half of `update`, for frames that lie on another machine."""
         if sample.ndim == 4:
             if self.settings.white_balance == "auto":
                 self._follow_colour(sample.mean(axis=(0, 1, 2), dtype=float))

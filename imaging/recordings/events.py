@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from subframes.imaging.files.atomic import whole_file
-from subframes.imaging.recordings.retention import Stored
+from subframes.imaging.files.atomic import atomic_write
+from subframes.imaging.recordings.retention import ClosedSegment
 
 FORMAT_VERSION = 1
 
@@ -26,7 +26,7 @@ class Event:
         return f"{self.run}-{self.first:012d}"
 
     def save(self, recording: Path) -> None:
-        with whole_file(_path_of(recording, self.name)) as partial:
+        with atomic_write(_path_of(recording, self.name)) as partial:
             partial.write_text(json.dumps({"format": FORMAT_VERSION, **asdict(self)}))
 
 
@@ -44,7 +44,7 @@ def release_event(recording: Path, name: str) -> None:
     _path_of(recording, name).unlink(missing_ok=True)
 
 
-def spared_segments(recording: Path, segments: list[Stored]) -> set[Path]:
+def spared_segments(recording: Path, segments: list[ClosedSegment]) -> set[Path]:
     spared = set()
     for event in pending_events(recording):
         starts = {x.path: x.description["first"] for x in segments if x.description["run"] == event.run}

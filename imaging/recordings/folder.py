@@ -64,7 +64,7 @@ class RecordingFolder:
         except (OSError, ValueError):
             return False
 
-    def hold(self) -> None:
+    def lock(self) -> None:
         """Raises OSError while the disk is not usable."""
         if self.is_held():
             return

@@ -26,7 +26,7 @@ class RetentionSettings(BaseModel):
     min_free: Size | None = None
 
 
-class Stored(NamedTuple):
+class ClosedSegment(NamedTuple):
     path: Path
     size: int
     closed_at: float
@@ -42,10 +42,10 @@ class Retention:
         describe: Callable[[Path], Mapping[str, Any]],
     ) -> None:
         self._settings, self._folder, self._suffixes, self._describe = settings, folder, suffixes, describe
-        self._known: dict[Path, Stored | None] = {}  # Closed segments do not change.
+        self._known: dict[Path, ClosedSegment | None] = {}  # Closed segments do not change.
         self._boot = boot_id()
 
-    def enforce(self, spare: Callable[[list[Stored]], set[Path]] = lambda segments: set()) -> None:
+    def enforce(self, spare: Callable[[list[ClosedSegment]], set[Path]] = lambda segments: set()) -> None:
         limits = self._settings
         if not (limits.max_age or limits.max_size or limits.min_free) or not self._folder.is_held():
             return
@@ -70,15 +70,15 @@ class Retention:
                 excess -= segment.size
                 log.info("deleted", path=str(segment.path), reason="age" if is_old else "space")
 
-    def _read(self, path: Path) -> Stored | None:
+    def _read(self, path: Path) -> ClosedSegment | None:
         try:
             description, status = self._describe(path), path.lstat()
         except (InputError, OSError):
             return None
         is_own = description.get("recorder") == self._folder.recorder and path.name == description.get("name")
-        return Stored(path, status.st_size, status.st_mtime, description) if is_own else None
+        return ClosedSegment(path, status.st_size, status.st_mtime, description) if is_own else None
 
-    def _age(self, segment: Stored) -> float:
+    def _age(self, segment: ClosedSegment) -> float:
         """The wall clock may have jumped, as a Jetson's does when it first reaches a time server."""
         age = time.time() - segment.closed_at
         if segment.description.get("boot") != self._boot:

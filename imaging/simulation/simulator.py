@@ -68,7 +68,7 @@ def simulate(frames: np.ndarray, camera: Camera, white: float | None = None, **n
     return np.stack([measure(x, camera, sequence, sensor, white) for sequence, x in enumerate(exposures)])
 
 
-class Filming:
+class Simulator:
     """A video file, an array of frames or the built-in scene, in front of a camera.
 
     8-bit frames are display-encoded, and are linearised unless the camera's transfer is `srgb`. Frames of

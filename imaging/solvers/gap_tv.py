@@ -8,7 +8,7 @@ from numpy import float32
 from subframes.imaging.jit import Threads, kernel
 from subframes.imaging.solvers.base import Estimate, Solver
 from subframes.imaging.solvers.kernels.blocks import AREA, SIDE, get, put, root
-from subframes.imaging.solvers.kernels.data_step import Pull, Sensing, data_step
+from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, data_step
 from subframes.imaging.solvers.kernels.volumes import (
     LINE,
     MARGIN,
@@ -37,7 +37,7 @@ class GapTvSolver(Solver):
         self._masks = [volume_of(plane) for plane in mask]
         height, _, width = self._masks[0].shape
         self._frames = np.zeros((len(mask), height, mask.shape[2], width), float32)
-        self._pull = Pull(np.ones(mask.shape[2], float32), _NOISE, keep=1.0, of_memory=1.0)
+        self._pull = DataStepParams(np.ones(mask.shape[2], float32), _NOISE, keep=1.0, of_memory=1.0)
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         size = measurement.shape[-2:]

@@ -19,31 +19,31 @@ from subframes.process import available_cores
 
 Result = TypeVar("Result")
 
-# Each lane has a solver of its own, which larger frames have no memory for.
+# Each thread has a solver of its own, which larger frames have no memory for.
 _MOST_MASK_VALUES = 2**22
 
 
-def lane_count(camera: Camera, settings: SolverSettings) -> int:
+def pool_size(camera: Camera, settings: SolverSettings) -> int:
     if settings.still is not None:  # Each measurement then builds on the one before.
         return 1
     is_even = (settings.threads or available_cores()) % 2 == 0
     return 2 if is_even and camera.mask.size <= _MOST_MASK_VALUES and first_gpu_name() is None else 1
 
 
-class Lanes:
+class ReconstructorPool:
     def __init__(self, camera: Camera, settings: SolverSettings, count: int) -> None:
         self.threads = settings.threads or available_cores()
         keywords = settings.model_dump() | {"threads": self.threads // count}
         self.reconstructors = [Reconstructor(camera, **keywords) for _ in range(count)]
-        self._pool = ThreadPoolExecutor(count, "lane")
+        self._executor = ThreadPoolExecutor(count, "solver")
         self._idle = deque(self.reconstructors)
 
     def submit(self, work: Callable[[Reconstructor], Result]) -> Future[Result]:
-        """The first lane to be free takes it, since one of them may be sharing its core."""
-        return self._pool.submit(self._run, work)
+        """The first reconstructor to be free takes it, since one of them may be sharing its core."""
+        return self._executor.submit(self._run, work)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._executor.shutdown(cancel_futures=True)
 
     def _run(self, work: Callable[[Reconstructor], Result]) -> Result:
         reconstructor = self._idle.popleft()

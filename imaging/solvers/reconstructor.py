@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from subframes.errors import InputError, SettingError
-from subframes.imaging.analysis.mask_check import MaskWatch
+from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.camera.bayer import split_planes
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.isp.tone_mapping import Display
+from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.solvers.white_level import WhiteLevel
@@ -31,7 +31,7 @@ class Reconstructor:
         self.settings = SolverSettings(**settings)
         mask = solver_mask(camera)
         self._planes_shape = (len(mask), camera.buckets, *mask.shape[-2:])
-        self._mask_watch = MaskWatch(camera) if self.settings.check_mask else None
+        self._mask_monitor = MaskMonitor(camera) if self.settings.check_mask else None
         # What a pixel reads that never opens, or is marked as bad, says nothing of the scene.
         self._blind = np.nonzero(~mask.any(axis=2))
         self._white_level = WhiteLevel(mask)
@@ -50,7 +50,7 @@ class Reconstructor:
         self,
         measurement: np.ndarray,
         sequence: int = 0,
-        display: Display | None = None,
+        display: ToneMapper | None = None,
         cycle: int | None = None,
     ) -> np.ndarray:
         """One measurement to `(T, H, W)`, or to `(T, H, W, 3)` for a Bayer camera; with a display, as uint8.
@@ -63,7 +63,7 @@ class Reconstructor:
         self,
         measurement: np.ndarray,
         sequence: int = 0,
-        display: Display | None = None,
+        display: ToneMapper | None = None,
         cycle: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The subframes, and the posterior standard deviation of each of their linear values."""
@@ -87,7 +87,7 @@ class Reconstructor:
         """
         if deviation is not None:
             _check_has_posterior(self.settings)
-        light = self.camera.light_of(counts.reshape(self._planes_shape))
+        light = self.camera.signal_of(counts.reshape(self._planes_shape))
         light[self._blind] = 0
         white = self._white_level(light)
         if not np.isfinite(white).all():
@@ -106,8 +106,8 @@ class Reconstructor:
                 )
                 by_plane = target.swapaxes(0, 1) if self.camera.bayer else target[None]
                 np.multiply(source, white[:, None, None, None], out=by_plane)
-        if self._mask_watch:
-            self._mask_watch.check(light[:, 0], sequence)
+        if self._mask_monitor:
+            self._mask_monitor.check(light[:, 0], sequence)
 
     def _held_white(self, white: np.ndarray, sequence: int) -> np.ndarray:
         """Earlier frames serve only at the same scale, and never across a gap."""
@@ -127,8 +127,8 @@ class Reconstructor:
         grey = self.camera.counts_of(self.camera.mask.sum(axis=-3))
         self.solve(grey, 0, posterior, None)
         self._last = None
-        if self._mask_watch:
-            self._mask_watch.reset()
+        if self._mask_monitor:
+            self._mask_monitor.reset()
 
     def solve(
         self, measurement: np.ndarray, sequence: int, posterior: bool, cycle: int | None
@@ -143,7 +143,7 @@ class Reconstructor:
         return results
 
     def frames_of(
-        self, solved: np.ndarray, display: Display | None, is_deviation: bool = False
+        self, solved: np.ndarray, display: ToneMapper | None, is_deviation: bool = False
     ) -> np.ndarray:
         """The second half, which needs no solver and so is safe beside one in another thread."""
         if self.camera.bayer:
@@ -151,7 +151,7 @@ class Reconstructor:
 
             return Demosaicker(self.camera, display, is_deviation)(solved)
         if display:
-            display.follow(solved)
+            display.update(solved)
         return display.encode(solved) if display else solved
 
 

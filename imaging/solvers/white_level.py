@@ -11,10 +11,10 @@ class WhiteLevel:
     """For masks `(P, B, T, H, W)`: each plane's brightest subframe value, as far as block means tell it."""
 
     def __init__(self, mask: np.ndarray) -> None:
-        openness = _block_sums(mask.sum(axis=(1, 2)))
+        mask_sum = _block_sums(mask.sum(axis=(1, 2)))
         # Blocks that hardly open, such as a mask's dark border, hold only noise.
-        floor = np.maximum(0.5 * openness.mean(axis=1, keepdims=True), 1e-6)
-        self._weights = 1 / np.maximum(openness, floor)
+        floor = np.maximum(0.5 * mask_sum.mean(axis=1, keepdims=True), 1e-6)
+        self._weights = 1 / np.maximum(mask_sum, floor)
 
     def __call__(self, light: np.ndarray) -> np.ndarray:
         """`(P, B, H, W)` to `(P,)`. It is 0 only for a plane without any light."""

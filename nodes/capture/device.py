@@ -33,7 +33,7 @@ class DeviceSource(Source):
         raise NotImplementedError
 
     def spec_for(self, pixels: PixelFormat, needs_flat_frames: bool = True) -> Spec:
-        camera = camera_for(None, self.context.shared["camera"]).with_white(pixels.white)
+        camera = camera_for(None, self.context.config["camera"]).with_white(pixels.white)
         if needs_flat_frames and len(camera.readout.frame_shape(whole_sensor=True)) == 3:
             raise SettingError("type", "a frame holds both buckets, so set the camera's `bucket_layout`")
         return measurement_spec(camera, pixels.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from subframes.errors import blaming
+from subframes.errors import error_key
 from subframes.imaging.files.inputs import InputSettings, open_input
 from subframes.nodes.capture.playback import Playback, PlaybackParams
 from subframes.nodes.specs import camera_of, measurement_spec
@@ -19,9 +19,9 @@ class CaptureFile(Playback):
     params: Params
 
     def describe(self) -> Spec:
-        with blaming("path"):
-            opened = open_input(self.params.path, self.context.shared["camera"], self.params)
-        self.context.memo["pass_length"] = opened.length
+        with error_key("path"):
+            opened = open_input(self.params.path, self.context.config["camera"], self.params)
+        self.context.planned["pass_length"] = opened.length
         return measurement_spec(
             opened.camera, opened.dtype, None if self.params.loop else opened.length, opened.meta
         )

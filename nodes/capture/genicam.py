@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from subframes.errors import SettingError, blaming, no_such_file
+from subframes.errors import SettingError, error_key, no_such_file
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.devices.genicam import GenicamDevice, parse_format
 from subframes.imaging.devices.genicam_sdks import GenTl, Pylon
@@ -43,9 +43,9 @@ class CaptureGenicam(DeviceSource):
         if not find_spec(module):
             raise SettingError("type", f"needs {module}; install it, or subframes with its `{extra}` extra")
         if self.params.producer and not self.params.producer.is_file():
-            with blaming("producer"):
+            with error_key("producer"):
                 raise no_such_file(self.params.producer)
-        with blaming("format"):
+        with error_key("format"):
             return self.spec_for(parse_format(self.params.format)[1])
 
     def open(self, camera: Camera) -> GenicamDevice:

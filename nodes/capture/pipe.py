@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from subframes.errors import SettingError, blaming, no_such_file
+from subframes.errors import SettingError, error_key, no_such_file
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.camera.pixel_formats import FormatName
 from subframes.imaging.devices.pipe import PipeDevice
@@ -49,7 +49,7 @@ class CapturePipe(DeviceSource):
         if bool(path) == bool(command):
             raise SettingError("path", "name either the `path` of a FIFO or a `command`")
         if path and (not path.exists() or path.is_dir()):
-            with blaming("path"):
+            with error_key("path"):
                 raise no_such_file(path)
         if command and not shutil.which(
             self.params.directory / command[0] if "/" in command[0] else command[0]

@@ -30,7 +30,7 @@ class Playback(Source):
         fps, due = self.output.rate or 1, self.due_sequence()
         start = time.monotonic() - due / fps
         # After a restart it goes on where a camera would be by now.
-        length = self.context.memo["pass_length"]
+        length = self.context.planned["pass_length"]
         first = 0 if not self.params.loop else due - due % length if length else due
         while True:
             sequence = first

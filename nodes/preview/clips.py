@@ -16,7 +16,7 @@ _MOST_CLIPS = 50
 _OPEN_SECONDS = 20.0
 
 
-class Shelf:
+class ClipBrowser:
     """It keeps one clip open, which one thread reads."""
 
     def __init__(self, run: str) -> None:

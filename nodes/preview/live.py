@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 1.0
 _MOST_LOAD = 0.05
 
 
-class Feed:
+class LiveStream:
     def __init__(self, view: View, ask: Callable[[], None]) -> None:
         self.name, self._view, self._ask = view.name, view, ask
         self._taken: tuple[Header, list[np.ndarray]] | None = None

@@ -35,19 +35,20 @@ class Preview(Observer):
             if spec.kind == specs.MEASUREMENTS and (name == "measurements" or len(inputs) == 1):
                 inputs[name] = specs.captured_input(self, spec)
             elif name == "measurements" or not _is_video(spec.kind, spec.shape):
-                cure = "write `input: {measurements: capture, subframes: reconstruct}` with your nodes' names"
-                raise SettingError("input", f"cannot show {spec} as `{name}`; {cure}")
+                hint = "write `input: {measurements: capture, subframes: reconstruct}` with your nodes' names"
+                raise SettingError("input", f"cannot show {spec} as `{name}`; {hint}")
         if token := self.params.read_token():  # So that a reload takes a new one from its file.
-            self.context.memo["token_digest"] = hashlib.sha256(token.encode()).hexdigest()
+            self.context.planned["token_digest"] = hashlib.sha256(token.encode()).hexdigest()
 
     def start(self) -> None:
         # Not in the supervisor, which needs no web server.
-        from subframes.nodes.preview.live import Feed
+        from subframes.nodes.preview.live import LiveStream
         from subframes.nodes.preview.server import Server
         from subframes.nodes.preview.views import view_of
 
         self._feeds = {
-            name: Feed(view_of(spec), partial(self.ask, name)) for name, spec in self.context.inputs.items()
+            name: LiveStream(view_of(spec), partial(self.ask, name))
+            for name, spec in self.context.inputs.items()
         }
         token, listener = self.params.read_token(), self.params.listen()
         self._server = Server(listener, token, self.context.run, self._feeds.values())

@@ -16,16 +16,18 @@ from aiohttp.typedefs import Handler
 from subframes.errors import InputError, RunError
 from subframes.logs import log
 from subframes.nodes.preview import auth
-from subframes.nodes.preview.clips import Shelf
-from subframes.nodes.preview.live import Feed
+from subframes.nodes.preview.clips import ClipBrowser
+from subframes.nodes.preview.live import LiveStream
 from subframes.pipeline.status import read_status
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
 class Server:
-    def __init__(self, listener: socket.socket, token: str | None, run: str, feeds: Iterable[Feed]) -> None:
-        self._token, self._run, self._shelf = token, run, Shelf(run)
+    def __init__(
+        self, listener: socket.socket, token: str | None, run: str, feeds: Iterable[LiveStream]
+    ) -> None:
+        self._token, self._run, self._clip_browser = token, run, ClipBrowser(run)
         self._feeds = {feed.name: feed for feed in feeds}
         # Held in memory, so that no URL is ever turned into a path.
         self._page = {file.name: file.read_bytes() for file in (files(__package__) / "page").iterdir()}
@@ -88,11 +90,13 @@ class Server:
         return web.Response(body=body, content_type="application/json") if body else web.Response(status=204)
 
     async def _clips(self, request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(self._shelf.clips))
+        return web.json_response(await asyncio.to_thread(self._clip_browser.clips))
 
     async def _frame(self, request: web.Request) -> web.Response:
         node, name = request.query.get("node", ""), request.query.get("name", "")
-        return web.json_response(await self._shelf.frame(node, name, _whole_number(request, "index") or 0))
+        return web.json_response(
+            await self._clip_browser.frame(node, name, _whole_number(request, "index") or 0)
+        )
 
 
 def _whole_number(request: web.Request, key: str) -> int | None:

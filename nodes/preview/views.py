@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from subframes.imaging.analysis.exposure import exposure_of
-from subframes.imaging.analysis.mask_check import MaskWatch
-from subframes.imaging.isp.thumbnails import as_jpeg, measurement_thumbnail, thinned
-from subframes.imaging.isp.tone_mapping import Display
+from subframes.imaging.analysis.mask_check import MaskMonitor
+from subframes.imaging.isp.thumbnails import as_jpeg, downsampled, measurement_thumbnail
+from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.nodes import specs
 from subframes.pipeline.streams import Header, Spec
 
@@ -43,7 +43,7 @@ class MeasurementView:
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self._camera, self._display = spec, specs.camera_of(spec), specs.display_for(spec)
-        self._mask_watch: MaskWatch | None = None
+        self._mask_monitor: MaskMonitor | None = None
         self._analysis: dict[str, Any] = {}
         self._analysis_due = 0.0
 
@@ -53,10 +53,10 @@ class MeasurementView:
     def render(self, kept: np.ndarray, header: Header) -> dict[str, Any]:
         if time.monotonic() > self._analysis_due:
             self._analysis_due = time.monotonic() + _ANALYSIS_SECONDS
-            self._mask_watch = self._mask_watch or MaskWatch(self._camera)
+            self._mask_monitor = self._mask_monitor or MaskMonitor(self._camera)
             self._analysis = {
                 "exposure": exposure_of(kept, self._camera)._asdict(),
-                "mask": self._mask_watch.health(kept)._asdict(),
+                "mask": self._mask_monitor.health(kept)._asdict(),
             }
         picture = _for_display(measurement_thumbnail(kept, self._camera)[None], self._display)[0]
         return {"picture": data_url(picture), "size": self._camera.size, **self._analysis}
@@ -69,7 +69,7 @@ class SubframesView:
         self.spec = spec
 
     def keep(self, data: np.ndarray) -> np.ndarray:
-        return thinned(data, self.spec.kind == specs.SUBFRAME_PLANES)
+        return downsampled(data, self.spec.kind == specs.SUBFRAME_PLANES)
 
     def render(self, kept: np.ndarray, header: Header) -> dict[str, Any]:
         spec = self.spec
@@ -85,7 +85,7 @@ class SubframesView:
         }
 
 
-def _for_display(frames: np.ndarray, display: Display) -> np.ndarray:
+def _for_display(frames: np.ndarray, display: ToneMapper) -> np.ndarray:
     frames = np.nan_to_num(frames, copy=False, posinf=0, neginf=0)
-    display.follow(frames)
+    display.update(frames)
     return display.encode(frames)

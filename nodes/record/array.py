@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from subframes.errors import SettingError, blaming
+from subframes.errors import SettingError, error_key
 from subframes.imaging.files.atomic import check_writable
 from subframes.imaging.files.frame_writer import FrameFile, claim_partial
 from subframes.imaging.recordings.folder import sync
@@ -25,8 +25,8 @@ class RecordArray(FrameRecorder):
     def describe(self) -> None:
         if self.params.path.suffix.lower() != ".npy":
             raise SettingError("path", f"{self.params.path.name} should end in .npy")
-        with blaming("path"):
-            check_writable(self.params.path, self.params.overwrite, cure="set `overwrite: true`")
+        with error_key("path"):
+            check_writable(self.params.path, self.params.overwrite, hint="set `overwrite: true`")
 
     def start(self) -> None:
         self._file = FrameFile(

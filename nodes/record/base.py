@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from subframes.errors import SettingError, blaming
+from subframes.errors import SettingError, error_key
 from subframes.imaging.files.atomic import check_creatable
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.recordings.disk_forecast import DiskForecast
@@ -33,13 +33,13 @@ def describe_folder(node: Node, params: FolderParams) -> None:
     if params.mount and not params.directory.resolve().is_relative_to(params.mount.resolve()):
         raise SettingError("mount", f"{params.directory} does not lie within {params.mount}")
     if not params.mount:  # Else the disk may yet appear.
-        with blaming("directory"):
+        with error_key("directory"):
             check_creatable(params.directory)
-        node.context.memo["device"] = device_of(params.directory)
+        node.context.planned["device"] = device_of(params.directory)
 
 
 def folder_of(node: Node, params: FolderParams) -> RecordingFolder:
-    return RecordingFolder(params.directory, node.context.memo.get("device"), params.mount)
+    return RecordingFolder(params.directory, node.context.planned.get("device"), params.mount)
 
 
 class Recorder(Node):

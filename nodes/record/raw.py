@@ -18,7 +18,7 @@ class RecordRaw(Recorder):
         pass
 
     params: Params
-    keeps_master_copy = True
+    is_raw_recorder = True
     writes = ("directory",)
     _recorder: RawRecorder | None = None
 

@@ -39,8 +39,8 @@ class RecordVideo(FrameRecorder):
 
     def describe(self) -> None:
         if (len(self.frame_shape) != 2 and self.frame_shape[2:] != (3,)) or "planes" in self.input.kind:
-            cure = "put `demosaic` before this node" if "planes" in self.input.kind else "use `record.array`"
-            raise SettingError("input", f"takes grey or RGB frames, but gets {self.input}; {cure}")
+            hint = "put `demosaic` before this node" if "planes" in self.input.kind else "use `record.array`"
+            raise SettingError("input", f"takes grey or RGB frames, but gets {self.input}; {hint}")
         if self.params.scale and self.input.kind == specs.DISPLAY_SUBFRAMES:
             raise SettingError(
                 "scale", "the frames arrive already scaled; set `scale` on the `demosaic` node"
@@ -89,7 +89,7 @@ class RecordVideo(FrameRecorder):
         if not self._display:
             return frames, {}
         if header.part == 0:
-            self._display.follow(frames)
+            self._display.update(frames)
         return self._display.encode(frames), self._display.notes
 
     def skip(self, gap: Gap) -> None:
@@ -113,7 +113,7 @@ class RecordVideo(FrameRecorder):
             self._file.remove()
 
     def _take_folder(self) -> None:
-        self._folder.hold()
+        self._folder.lock()
         self._retention.enforce()
         recover_videos(self._folder.path, self.context.name)
 

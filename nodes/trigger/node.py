@@ -29,19 +29,19 @@ class Trigger(node.Node):
         """The least change in a block's brightness that counts, as a fraction of it."""
 
     params: Params
-    own_pace = True
+    is_decoupled = True
 
     def describe(self) -> Spec:
         meta = dict(specs.captured_input(self).meta)
         if self.context.behind_live_source:
-            recorders = [params for params in self.context.beside if isinstance(params, RecordRaw.Params)]
+            recorders = [params for params in self.context.siblings if isinstance(params, RecordRaw.Params)]
             if not recorders:
                 raise SettingError(
                     "input",
                     "a live event is a range of the raw recording; add a `record.raw` with this input",
                 )
             meta["recording"] = str(recorders[0].directory)
-        return self.input.but(length=None, meta=meta)
+        return self.input.replace(length=None, meta=meta)
 
     def start(self) -> None:
         from subframes.imaging.analysis.motion import (
@@ -64,17 +64,17 @@ class Trigger(node.Node):
         self._event: Event | None = None
         self._end_of_last = self._feed.end_of_earlier_events
         self._end_of_input = 0
-        self._is_poked = False
+        self._is_signalled = False
 
-    def poke(self) -> None:
-        self._is_poked = True
+    def on_trigger_signal(self) -> None:
+        self._is_signalled = True
 
     def process(self, message: Message, outputs: Outputs) -> None:
         sequence = message.header.sequence
         self._end_of_input = sequence + 1
         has_moved = self._sees_motion is not None and self._sees_motion(message.data)
-        cause = "manual" if self._is_poked else "motion" if has_moved else None
-        self._is_poked = False
+        cause = "manual" if self._is_signalled else "motion" if has_moved else None
+        self._is_signalled = False
         if self._event and (
             sequence >= self._event.first + self._longest or sequence >= self._event.end + bool(cause)
         ):

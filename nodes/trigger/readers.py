@@ -128,7 +128,7 @@ class FeedFromRecording:
     def finish(self) -> None:
         """When the graph is stopped, what is left waits in the recording for the next start."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while self._waiting and not self._outputs.is_hurried:
+        while self._waiting and not self._outputs.is_interrupted:
             self._is_over = time.monotonic() > deadline
             if next(self._steps):
                 deadline = time.monotonic() + _PATIENCE_SECONDS

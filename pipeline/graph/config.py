@@ -23,11 +23,11 @@ MAX_REPLICAS = 32
 _ENGINE_KEYS = ("type", "input", "queue", "hang_seconds")
 
 
-class _Watch(Params):
+class HangSettings(Params):
     hang_seconds: float | None = Field(default=None, ge=0.5)
 
 
-class _Spread(Params):
+class ReplicaSettings(Params):
     replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
     gpus: tuple[NonNegativeInt, ...] = Field(default=(), max_length=MAX_REPLICAS)
 
@@ -38,7 +38,7 @@ class QueueSettings(Params):
 
 
 @dataclass(frozen=True)
-class Entry:
+class NodeConfig:
     keys: Keys
     """Where an error in it is shown."""
     type_name: str
@@ -70,12 +70,12 @@ class Entry:
         return issubclass(self.node_class, Observer)
 
 
-def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, Entry]:
+def read_entries(document: Document, built_in: Mapping[str, str]) -> dict[str, NodeConfig]:
     """Producers come before their consumers."""
     return {name: read_entry(document, name, built_in) for name in read_wiring(document)}
 
 
-def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> Entry:
+def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> NodeConfig:
     keys, values = ("nodes", name), document.content["nodes"][name]
     try:
         import_path = import_path_of(values["type"], built_in)
@@ -83,7 +83,7 @@ def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> En
     except InputError as error:
         raise document.error((*keys, "type"), str(error)) from error
     # A node that has a setting of the same name keeps it.
-    spread_keys = [key for key in _Spread.model_fields if key not in node_class.Params.model_fields]
+    spread_keys = [key for key in ReplicaSettings.model_fields if key not in node_class.Params.model_fields]
     engine_keys = [*_ENGINE_KEYS, *spread_keys]
     settings = {key: value for key, value in values.items() if key not in engine_keys}
     params = document.validated(node_class.Params, keys, settings, engine_keys)
@@ -92,12 +92,12 @@ def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> En
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
     inputs = _read_inputs(document, name, node_class)
     queue = read_queue(document, name)
-    watch = document.validated(_Watch, keys, {"hang_seconds": values.get("hang_seconds")})
+    watch = document.validated(HangSettings, keys, {"hang_seconds": values.get("hang_seconds")})
     spread = _read_spread(
         document, name, node_class, {key: values[key] for key in spread_keys if key in values}
     )
     basics = keys, values["type"], import_path, node_class, settings, params, inputs, queue
-    return Entry(*basics, watch.hang_seconds, *spread)
+    return NodeConfig(*basics, watch.hang_seconds, *spread)
 
 
 def read_queue(document: Document, name: str) -> QueueSettings:
@@ -110,7 +110,7 @@ def _read_spread(
 ) -> tuple[int, tuple[str, ...]]:
     """The number of replicas, and their GPUs."""
     keys = ("nodes", name)
-    spread = document.validated(_Spread, keys, values)
+    spread = document.validated(ReplicaSettings, keys, values)
     replicas = spread.replicas or len(spread.gpus) or 1
     if replicas < len(spread.gpus):
         raise document.error((*keys, "gpus"), f"lists {len(spread.gpus)} GPUs, but `replicas` is {replicas}")
@@ -130,7 +130,7 @@ def _why_only_one(node_class: type[Node]) -> str | None:
         return "is a source"
     if node_class.writes:
         return "writes one recording"
-    needs_all = node_class.own_pace or len(node_class.input_names) > 1 or issubclass(node_class, Observer)
+    needs_all = node_class.is_decoupled or len(node_class.input_names) > 1 or issubclass(node_class, Observer)
     return "needs to see all of its messages" if needs_all else None
 
 

@@ -12,7 +12,7 @@ from subframes.pipeline.routing.router import is_carried_over
 from subframes.pipeline.streams import Spec
 
 
-class Swap:
+class GraphDiff:
     """The nodes that differ retire one by one, and then their successors start together."""
 
     def __init__(self, old: Graph, new: Graph, undone_for: str | None = None) -> None:
@@ -20,10 +20,10 @@ class Swap:
         same = {
             name
             for name in old.nodes
-            if name in new.nodes and _equal(_essence(old, name), _essence(new, name))
+            if name in new.nodes and _equal(_fingerprint(old, name), _fingerprint(new, name))
         }
-        self.leaving = [name for name in old.nodes if name not in same]
-        self.arriving = [name for name in new.nodes if name not in same]
+        self.to_stop = [name for name in old.nodes if name not in same]
+        self.to_start = [name for name in new.nodes if name not in same]
         self.kept_outputs = {
             (name, port)
             for name in set(old.nodes) & set(new.nodes)
@@ -31,19 +31,19 @@ class Swap:
             if _equal(spec, new.nodes[name].context.outputs.get(port))
         }
         # Producers go first, so that their queues drain. The master copy goes last, so that it pauses least.
-        self.to_retire = sorted(self.leaving, key=lambda name: old.nodes[name].keeps_master_copy)
+        self.to_retire = sorted(self.to_stop, key=lambda name: old.nodes[name].is_raw_recorder)
         self.retiring: str | None = None
         self.is_applied = False
 
     def keeps_waiting_messages(self, link: Link) -> bool:
-        return link.producer not in self.leaving and is_carried_over(link, self.new, self.kept_outputs)
+        return link.producer not in self.to_stop and is_carried_over(link, self.new, self.kept_outputs)
 
 
-def _essence(graph: Graph, name: str) -> list[Any]:
+def _fingerprint(graph: Graph, name: str) -> list[Any]:
     plan, context = graph.nodes[name], graph.nodes[name].context
     # A queue belongs to the router, so changing one replaces no node.
     links = {link.input: (link.producer, link.port) for link in graph.links if link.consumer == name}
-    facts = [context.inputs, context.outputs, context.memo, context.run, context.behind_live_source]
+    facts = [context.inputs, context.outputs, context.planned, context.run, context.behind_live_source]
     return [plan.import_path, plan.settings, plan.replicas, plan.gpus, links, *facts]
 
 

@@ -12,7 +12,7 @@ from pydantic import Field, IPvAnyAddress
 
 from subframes.pipeline.graph.hosts import Hosts
 from subframes.pipeline.node import Context, Params
-from subframes.pipeline.remote.stream_info import Offer
+from subframes.pipeline.remote.stream_info import StreamInfo
 from subframes.pipeline.streams import MAIN, Spec
 
 Policy = Literal["block", "drop_oldest"]
@@ -51,9 +51,9 @@ class NodePlan:
     """As the config gives them: the node's process validates them again, so that nothing is pickled."""
     context: Context
     live: bool
-    keeps_master_copy: bool = False
-    own_pace: bool = False
-    cannot_wait: bool = False
+    is_raw_recorder: bool = False
+    is_decoupled: bool = False
+    on_live_path: bool = False
     """Whether it is a live source, or holds one's queue up when it waits."""
     hang_seconds: float | None = None
     written_folders: tuple[Path, ...] = ()
@@ -63,7 +63,7 @@ class NodePlan:
     """As CUDA names them. The replicas take them in turn."""
 
     @property
-    def seats(self) -> list[str]:
+    def replica_ids(self) -> list[str]:
         name = self.context.name
         return [name, *(f"{name}#{number}" for number in range(2, self.replicas + 1))]
 
@@ -96,13 +96,13 @@ class Graph:
     config: Path
     metrics: MetricsSettings | None = None
     hosts: Hosts | None = None
-    offers: Mapping[str, Offer] = field(default_factory=dict)
+    offers: Mapping[str, StreamInfo] = field(default_factory=dict)
     """By receiver, the streams that other hosts have offered."""
     unplanned: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     """The nodes behind a stream that has not been offered yet, with the folders that they will write to."""
-    replan: Callable[[Graph, Mapping[str, Offer]], Graph] = lambda graph, offers: graph
+    replan: Callable[[Graph, Mapping[str, StreamInfo]], Graph] = lambda graph, offers: graph
 
-    def with_offers(self, offers: Mapping[str, Offer]) -> Graph:
+    def with_offers(self, offers: Mapping[str, StreamInfo]) -> Graph:
         return self.replan(self, offers)
 
     @property
@@ -125,7 +125,7 @@ class Graph:
     def links_from(self, name: str, port: str) -> list[Link]:
         return [link for link in self.links if (link.producer, link.port) == (name, port)]
 
-    def holds_back(self, link: Link) -> bool:
+    def applies_backpressure(self, link: Link) -> bool:
         """Whether a full queue makes the producer wait. A live source never does."""
         return link.policy == "block" and not self.nodes[link.producer].live
 
@@ -134,8 +134,8 @@ class Graph:
         links = self.links_from(name, port)
         # Queues that hold the producer back all keep its newest messages, so they share their slots.
         held = {link: link.size + self.nodes[link.consumer].replicas for link in links}
-        shared = max((held[link] for link in links if self.holds_back(link)), default=0)
-        own = sum(held[link] for link in links if not self.holds_back(link))
+        shared = max((held[link] for link in links if self.applies_backpressure(link)), default=0)
+        own = sum(held[link] for link in links if not self.applies_backpressure(link))
         return self.nodes[name].credits * self.nodes[name].replicas + shared + own
 
     def shared_bytes(self) -> dict[tuple[str, str], int]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
-from subframes.pipeline.graph.config import Entry, QueueSettings, read_entry, read_queue
+from subframes.pipeline.graph.config import NodeConfig, QueueSettings, read_entry, read_queue
 from subframes.pipeline.graph.hosts import Address, Hosts
 from subframes.pipeline.graph.registry import load_node_class
 from subframes.pipeline.graph.wiring import Wiring
@@ -19,7 +19,7 @@ from subframes.pipeline.streams import MAIN
 from subframes.yaml_document import Document
 
 
-class _Crossing(NamedTuple):
+class RemoteLink(NamedTuple):
     producer: str
     port: str
     to_host: str
@@ -31,7 +31,7 @@ class _Crossing(NamedTuple):
 
 def entries_of_part(
     document: Document, wiring: Wiring, hosts: Hosts, built_in: Mapping[str, str]
-) -> dict[str, Entry]:
+) -> dict[str, NodeConfig]:
     """Producers come before their consumers. No user's name can hold the `@` or `>` of those added here."""
     crossings = find_crossings(document, wiring, hosts)
     entries, receivers = {}, {}
@@ -56,14 +56,14 @@ def entries_of_part(
     return entries
 
 
-def find_crossings(document: Document, wiring: Wiring, hosts: Hosts) -> dict[_Crossing, list[str]]:
+def find_crossings(document: Document, wiring: Wiring, hosts: Hosts) -> dict[RemoteLink, list[str]]:
     """Each stream travels to a host once, however many consumers it has there."""
-    crossings: dict[_Crossing, list[str]] = {}
+    crossings: dict[RemoteLink, list[str]] = {}
     for consumer, references in wiring.items():
         host = hosts.places[consumer]
         for producer, port in references:
             if hosts.places[producer] != host:
-                crossings.setdefault(_Crossing(producer, port, host), []).append(consumer)
+                crossings.setdefault(RemoteLink(producer, port, host), []).append(consumer)
                 if not hosts.by_name[host].address:
                     message = (
                         f"is required, since `{consumer}` takes a stream from `{hosts.places[producer]}`"
@@ -73,15 +73,15 @@ def find_crossings(document: Document, wiring: Wiring, hosts: Hosts) -> dict[_Cr
 
 
 def _link_settings(
-    hosts: Hosts, crossings: Mapping[_Crossing, object], crossing: _Crossing, peer: str
+    hosts: Hosts, crossings: Mapping[RemoteLink, object], crossing: RemoteLink, peer: str
 ) -> dict[str, Any]:
     address = hosts.by_name[crossing.to_host].address
     assert address and hosts.own
-    arriving = sorted(other for other in crossings if other.to_host == crossing.to_host)
+    to_start = sorted(other for other in crossings if other.to_host == crossing.to_host)
     return {
         "stream": crossing.stream,
         "address": address.name,
-        "port": address.port + arriving.index(crossing),
+        "port": address.port + to_start.index(crossing),
         "key_file": str(hosts.key_file(hosts.own)),
         "peer": peer,
         "peer_key": hosts.by_name[peer].key,
@@ -99,17 +99,17 @@ def _listening_address(hosts: Hosts, name: str) -> str:
 
 def _sender(
     document: Document,
-    crossing: _Crossing,
+    crossing: RemoteLink,
     consumers: list[str],
     settings: dict[str, Any],
     built_in: Mapping[str, str],
-) -> Entry:
+) -> NodeConfig:
     """It stands in for its consumers. Only the built-in ones are sure to be installed on this host too."""
     paths = [built_in.get(document.content["nodes"][name]["type"]) for name in consumers]
     classes = [load_node_class(path, document.folder) if path else Node for path in paths]
     preferences = {x.prefers for x in classes if not issubclass(x, Observer)}
     traits = {
-        "keeps_master_copy": any(x.keeps_master_copy for x in classes),
+        "keeps_master_copy": any(x.is_raw_recorder for x in classes),
         "prefers": preferences.pop() if len(preferences) == 1 else None,
     }
     queues = [read_queue(document, name) for name in consumers]
@@ -118,7 +118,7 @@ def _sender(
         size=max((queue.size for queue in queues if queue.size), default=None),
         policy="block" if "block" in policies else None,
     )
-    settings["outlasts_a_cut"] = traits["keeps_master_copy"] or "block" in policies
+    settings["buffer_while_disconnected"] = traits["keeps_master_copy"] or "block" in policies
     inputs = {MAIN: (crossing.producer, crossing.port)}
     entry = _entry(Sender, "send", settings, inputs, queue, consumers[0])
     return replace(entry, node_class=type("Sender", (Sender,), traits))
@@ -131,13 +131,15 @@ def _entry(
     inputs: dict[str, tuple[str, str]],
     queue: QueueSettings,
     consumer: str,
-) -> Entry:
+) -> NodeConfig:
     import_path = f"{node_class.__module__}:{node_class.__name__}"
     params = node_class.Params(**settings)
-    return Entry(("nodes", consumer), type_name, import_path, node_class, settings, params, inputs, queue)
+    return NodeConfig(
+        ("nodes", consumer), type_name, import_path, node_class, settings, params, inputs, queue
+    )
 
 
-def _check_inputs_start_together(document: Document, entries: dict[str, Entry]) -> None:
+def _check_inputs_start_together(document: Document, entries: dict[str, NodeConfig]) -> None:
     """A node starts once all of its streams have come, and would miss the start of the first."""
     origins: dict[str, set[str]] = {}
     for name, entry in entries.items():

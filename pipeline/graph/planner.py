@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError, SettingError, suggestion
-from subframes.pipeline.graph.config import Entry, read_entries
+from subframes.pipeline.graph.config import NodeConfig, read_entries
 from subframes.pipeline.graph.hosts import Hosts, read_hosts
 from subframes.pipeline.graph.model import Graph, Link, MetricsSettings, NodePlan, Policy
 from subframes.pipeline.graph.wiring import read_wiring
 from subframes.pipeline.node import Context, Source
-from subframes.pipeline.remote.stream_info import Offer
+from subframes.pipeline.remote.stream_info import StreamInfo
 from subframes.pipeline.streams import MAIN, Spec
 from subframes.process import available_cores
 from subframes.yaml_document import Document
@@ -44,8 +44,8 @@ def plan_graph(
 
         partition.find_crossings(document, wiring, hosts)
         if to_run and not hosts.own:
-            cure = f"pass --host with one of {', '.join(hosts.by_name)}, or keep just its key file here"
-            raise document.error(("hosts",), f"cannot tell which one this is; {cure}")
+            hint = f"pass --host with one of {', '.join(hosts.by_name)}, or keep just its key file here"
+            raise document.error(("hosts",), f"cannot tell which one this is; {hint}")
     if hosts and hosts.own:
         entries = partition.entries_of_part(document, wiring, hosts, built_in)
     else:
@@ -57,10 +57,10 @@ def plan_graph(
 
 def _plan(
     document: Document,
-    entries: dict[str, Entry],
+    entries: dict[str, NodeConfig],
     shared: Mapping[str, Any],
     before: Graph,
-    offers: Mapping[str, Offer],
+    offers: Mapping[str, StreamInfo],
 ) -> Graph:
     """Nodes that no new offer touches stay as they were planned `before`."""
     offers = {name: offer for name, offer in offers.items() if name in entries}
@@ -93,7 +93,7 @@ def _read_metrics(document: Document) -> MetricsSettings | None:
     return document.validated(MetricsSettings, ("metrics",), {} if section in (None, True) else section)
 
 
-def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_name: str) -> Link:
+def _plan_link(document: Document, graph: Graph, name: str, entry: NodeConfig, input_name: str) -> Link:
     producer, port = entry.inputs[input_name]
     upstream = graph.nodes[producer]
     outputs = upstream.context.outputs
@@ -109,16 +109,18 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_
             raise document.error((*entry.keys, "queue", "policy"), message)
         size = entry.queue.size or max(1, min(spec.parts, _DEFAULT_QUEUE_BYTES // spec.nbytes))
         return Link(producer, port, name, input_name, size, "on_request")
-    is_master = entry.node_class.keeps_master_copy
-    drops = not is_master and (upstream.live or (upstream.cannot_wait and entry.node_class.sheds_load))
+    is_master = entry.node_class.is_raw_recorder
+    drops = not is_master and (
+        upstream.live or (upstream.on_live_path and entry.node_class.drops_when_behind)
+    )
     policy: Policy = entry.queue.policy or ("drop_oldest" if drops and spec.parts == 1 else "block")
     if policy == "drop_oldest" and spec.parts > 1:
         message = (
-            f"`{producer}` sends each result in {spec.parts} runs, which belong together; drop at its input"
+            f"`{producer}` sends each result in {spec.parts} parts, which belong together; drop at its input"
         )
         raise document.error((*entry.keys, "queue", "policy"), message)
     size = min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes)
-    if upstream.live and (is_master or entry.node_class.own_pace):
+    if upstream.live and (is_master or entry.node_class.is_decoupled):
         size = max(
             min(round(seconds * (spec.rate or 30)), most // spec.nbytes) for seconds, most in _MASTER_QUEUES
         )
@@ -126,7 +128,7 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: Entry, input_
 
 
 def _plan_node(
-    document: Document, graph: Graph, name: str, entries: dict[str, Entry], shared: Mapping[str, Any]
+    document: Document, graph: Graph, name: str, entries: dict[str, NodeConfig], shared: Mapping[str, Any]
 ) -> NodePlan:
     entry = entries[name]
     producers = [graph.nodes[producer] for producer, _ in entry.inputs.values()]
@@ -137,11 +139,11 @@ def _plan_node(
     context = Context(
         name,
         inputs={link.input: graph.spec(link) for link in graph.links if link.consumer == name},
-        shared=shared,
-        beside=[
+        config=shared,
+        siblings=[
             other.params for other in entries.values() if other is not entry and other.inputs == entry.inputs
         ],
-        taken={
+        connected_outputs={
             port for other in entries.values() for producer, port in other.inputs.values() if producer == name
         },
         preferred=preferences.pop() if len(preferences) == 1 else None,
@@ -170,9 +172,9 @@ def _plan_node(
         entry.settings,
         context,
         live,
-        node.keeps_master_copy,
-        node.own_pace,
-        live or (any(plan.cannot_wait for plan in producers) and not node.own_pace),
+        node.is_raw_recorder,
+        node.is_decoupled,
+        live or (any(plan.on_live_path for plan in producers) and not node.is_decoupled),
         entry.hang_seconds,
         entry.written_folders,
         entry.observes,
@@ -181,7 +183,7 @@ def _plan_node(
     )
 
 
-def _check_paths_are_apart(document: Document, entries: dict[str, Entry], hosts: Hosts | None) -> None:
+def _check_paths_are_apart(document: Document, entries: dict[str, NodeConfig], hosts: Hosts | None) -> None:
     places = hosts.places if hosts else {}
     paths = {
         (name, key): value.resolve()
@@ -196,7 +198,7 @@ def _check_paths_are_apart(document: Document, entries: dict[str, Entry], hosts:
             raise document.error(("nodes", name, key), f"`{others[0]}` uses {path} too; choose another")
 
 
-def _check_memory(document: Document, graph: Graph, entries: dict[str, Entry]) -> None:
+def _check_memory(document: Document, graph: Graph, entries: dict[str, NodeConfig]) -> None:
     """Half of the memory is left for the nodes themselves, and on a Jetson for the GPU."""
     budget = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
     needs = graph.shared_bytes()

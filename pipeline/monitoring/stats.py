@@ -14,7 +14,7 @@ _WINDOW_SECONDS = 10.0
 _MOST_SAMPLES = 500
 
 
-class Pace:
+class RateWindow:
     """Noting costs one append. The sums are left until somebody asks."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ _WARNING_SECONDS = 5.0
 
 
 @dataclass
-class Tally:
+class RunStats:
     captured: Counter[str] = field(default_factory=Counter)
     """By source, including what it dropped itself."""
     processed: Counter[str] = field(default_factory=Counter)
@@ -58,7 +58,7 @@ class Tally:
     """By seat: what is wrong now."""
     figures: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By node: what it last showed."""
-    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
+    paces: defaultdict[str, RateWindow] = field(default_factory=lambda: defaultdict(RateWindow))
     seconds: float = 0
     """Since capture began."""
     stopped_early: bool = False
@@ -75,8 +75,8 @@ class Tally:
 class DropWarnings:
     """Logs drops at most every few seconds, with the node that worked the longest meanwhile."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, stats: RunStats) -> None:
+        self._stats = stats
         self._dropped: Counter[str] = Counter()
         self._busy_seconds: dict[str, float] = {}
         self._due = 0.0
@@ -84,9 +84,9 @@ class DropWarnings:
     def check(self) -> None:
         if time.monotonic() < self._due:
             return
-        new, busy = self._tally.dropped - self._dropped, self._tally.busy_seconds
+        new, busy = self._stats.dropped - self._dropped, self._stats.busy_seconds
         if new:
             slowest = max(busy, key=lambda name: busy[name] - self._busy_seconds.get(name, 0), default=None)
             log.warning("dropping", dropped=dict(new), slowest=slowest)
-            self._dropped, self._busy_seconds = self._tally.dropped.copy(), dict(busy)
+            self._dropped, self._busy_seconds = self._stats.dropped.copy(), dict(busy)
             self._due = time.monotonic() + _WARNING_SECONDS

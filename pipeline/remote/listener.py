@@ -19,7 +19,7 @@ _WARNING_SECONDS = 5.0
 
 
 @dataclass
-class Call:
+class PendingRequest:
     caller: bytes
     number: int
     request: wire.Request
@@ -36,7 +36,7 @@ class Listener:
         """`message_bytes` is the one size that data may have, once the stream is known."""
         self._peer_key, self._message_bytes = for_zmq(params.peer_key), message_bytes
         self._caller: bytes | None = None
-        self._call: Call | None = None
+        self._call: PendingRequest | None = None
         self._warning_due = 0.0
         self.refusals, self.last_heard = 0, time.monotonic()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
@@ -59,7 +59,7 @@ class Listener:
             self._count_refusal("a caller's key is not that of the host which sends this stream")
         return key == self._peer_key
 
-    def next_call(self) -> Call | None:
+    def next_call(self) -> PendingRequest | None:
         """Takes at most one packet, and returns the request that it completes."""
         if not self._socket.poll(_POLL_MS):
             return None
@@ -72,15 +72,15 @@ class Listener:
             self._refuse(caller, number, str(error))
             return None
 
-    def reply(self, call: Call, answer: str) -> None:
+    def reply(self, call: PendingRequest, answer: str) -> None:
         if isinstance(call.request, wire.Hello):
             self._caller, self._call = call.caller, None
         self._send(call.caller, call.number, answer=answer, chunks=call.chunks)
 
-    def refuse(self, call: Call, reason: str) -> None:
+    def refuse(self, call: PendingRequest, reason: str) -> None:
         self._refuse(call.caller, call.number, reason)
 
-    def say_farewell(self, **reply: str) -> None:
+    def close_gracefully(self, **reply: str) -> None:
         """Waits for the caller to hang up. If this end did, ZeroMQ would throw the unread reply away."""
         if self._caller:
             with self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
@@ -97,9 +97,9 @@ class Listener:
 
     def _take(
         self, caller: bytes, number: int, content: wire.Request | wire.Reply | memoryview
-    ) -> Call | None:
+    ) -> PendingRequest | None:
         if isinstance(content, wire.Hello):
-            return Call(caller, number, content)
+            return PendingRequest(caller, number, content)
         if caller != self._caller:
             self._send(caller, number, answer="greet")
             return None
@@ -114,7 +114,7 @@ class Listener:
         elif isinstance(content, wire.Data) and content.size != self._message_bytes:
             raise InputError(f"a message has {content.size} bytes, where {self._message_bytes or 0} are due")
         else:
-            call = Call(caller, number, content)
+            call = PendingRequest(caller, number, content)
         self._call = call if call.missing_bytes else None
         if self._call:
             self.reply(call, "progress")

@@ -16,8 +16,8 @@ from subframes.errors import InputError, RunError
 from subframes.logs import log
 from subframes.pipeline.node import Source
 from subframes.pipeline.remote import protocol as wire
-from subframes.pipeline.remote.listener import Call, Listener
-from subframes.pipeline.remote.stream_info import Offer, decode_offer
+from subframes.pipeline.remote.listener import Listener, PendingRequest
+from subframes.pipeline.remote.stream_info import StreamInfo, decode_offer
 from subframes.pipeline.streams import Gap, Header, Spec
 from subframes.pipeline.transport import protocol
 
@@ -33,14 +33,14 @@ class Receiver(Source):
 
     @property
     def live(self) -> bool:
-        return self.context.memo["live"]
+        return self.context.planned["live"]
 
     def describe(self) -> Spec | None:  # type: ignore[override]
         context = self.context
-        offer: Offer | None = context.shared["offer"]
+        offer: StreamInfo | None = context.config["offer"]
         # The runs of one result belong together, so those wait here, and the sending host drops instead.
         live = not offer or (offer.behind_live_source and offer.spec.parts == 1)
-        context.memo.update(live=live, digest=offer and offer.digest)
+        context.planned.update(live=live, digest=offer and offer.digest)
         if offer:
             context.run, context.behind_live_source = offer.run, offer.behind_live_source and not live
         return offer.spec if offer else None
@@ -70,7 +70,7 @@ class Receiver(Source):
     def close(self) -> None:
         if self._listener:
             if self._is_from_a_file and not self._has_ended:
-                self._listener.say_farewell(answer="refused", reason="its run has failed or was stopped")
+                self._listener.close_gracefully(answer="refused", reason="its run has failed or was stopped")
             self._listener.close()
 
     def _check_health(self, listener: Listener) -> None:
@@ -84,7 +84,7 @@ class Receiver(Source):
             self.outputs.report(self._refusal and f"cannot take the stream: {self._refusal[1]}")
         self.outputs.show(refused=listener.refusals)
 
-    def _answer(self, call: Call, listener: Listener) -> str:
+    def _answer(self, call: PendingRequest, listener: Listener) -> str:
         request = call.request
         if isinstance(request, wire.Hello):
             return self._answer_hello(request)
@@ -108,7 +108,7 @@ class Receiver(Source):
             raise InputError("the hosts speak different versions; install the same subframes on both")
         if hello.stream != self.params.stream:
             raise InputError(f"this port is for `{self.params.stream}`; use the same config on both hosts")
-        is_known = hello.digest == self.context.memo["digest"]
+        is_known = hello.digest == self.context.planned["digest"]
         if hello.is_from_a_file and hello.delivered > (self._next[0] if is_known else 0):
             raise InputError("it has started again, and lacks the start of the stream; run both again")
         if self._is_being_replaced:
@@ -128,7 +128,7 @@ class Receiver(Source):
     def _pass_offer_on(self, encoded: bytearray) -> str:
         if self._is_from_a_file:
             raise InputError("a stream from a file cannot change")
-        if decode_offer(encoded).digest == self.context.memo["digest"]:
+        if decode_offer(encoded).digest == self.context.planned["digest"]:
             return "done"
         for at in range(0, len(encoded), _PIECE_BYTES):
             self._channel.send(protocol.OFFER_PIECE, b64encode(encoded[at : at + _PIECE_BYTES]).decode())
@@ -139,10 +139,10 @@ class Receiver(Source):
         self._channel.send(protocol.OFFERED)
         self._is_being_replaced = True
 
-    def _publish(self, data: wire.Data, call: Call, listener: Listener) -> None:
+    def _publish(self, data: wire.Data, call: PendingRequest, listener: Listener) -> None:
         spec = self.output
         if data.part >= spec.parts:
-            raise InputError(f"a message is run {data.part + 1} of {spec.parts}")
+            raise InputError(f"a message is part {data.part + 1} of {spec.parts}")
         if (data.sequence, data.part) < self._next:  # It came before, but the answer was lost.
             return
         captured_ns = max(0, time.monotonic_ns() - data.age_ns)
@@ -158,7 +158,7 @@ class Receiver(Source):
         self._next = divmod(data.sequence * spec.parts + data.part + 1, spec.parts)
 
     def _end(self, end: wire.End, listener: Listener) -> None:
-        listener.say_farewell(answer="done")
+        listener.close_gracefully(answer="done")
         if end.how == "failed":
             raise RunError(f"the run on `{self.params.peer}` has failed")
         self._catch_up(end.sequence)

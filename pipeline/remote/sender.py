@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from subframes.errors import RunError, blaming
+from subframes.errors import RunError, error_key
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.remote import protocol as wire
@@ -18,15 +18,15 @@ _PAUSE_SECONDS, _RETRY_SECONDS = 0.05, 0.5
 
 class Sender(Node):
     class Params(wire.LinkParams):
-        outlasts_a_cut: bool
+        buffer_while_disconnected: bool
         """Whether even a live stream waits for the link, rather than be dropped."""
 
     params: Params
-    sheds_load = True
+    drops_when_behind = True
     _connection: Connection | None = None
 
     def describe(self) -> None:
-        with blaming("input"):
+        with error_key("input"):
             check_can_travel(self.input)
 
     def start(self) -> None:
@@ -34,12 +34,12 @@ class Sender(Node):
         self._offer = encode_offer(context.run, context.behind_live_source, self.input)
         self._digest = digest_of(self._offer)
         self._may_drop = (
-            context.behind_live_source and self.input.parts == 1 and not self.params.outlasts_a_cut
+            context.behind_live_source and self.input.parts == 1 and not self.params.buffer_while_disconnected
         )
         self._seen = self._delivered = context.resume.sequence if context.resume else 0
-        self._is_welcome = self._has_finished = self._has_given_up = False
+        self._is_connected = self._has_finished = self._has_given_up = False
         self._retry_at = 0.0
-        self._connection = Connection(self.params, self._channel.stay_alive)
+        self._connection = Connection(self.params, self._channel.heartbeat)
         self._channel.on_idle = self._keep_in_touch
 
     def process(self, message: Message, outputs: Outputs) -> None:
@@ -60,7 +60,9 @@ class Sender(Node):
 
     def finish(self) -> None:
         self._has_finished, self._retry_at = True, 0
-        if self._channel.is_stopping or not self._channel.is_hurried:  # After a reload, the stream goes on.
+        if (
+            self._channel.is_stopping or not self._channel.is_interrupted
+        ):  # After a reload, the stream goes on.
             self._deliver(
                 wire.End(how="stopped" if self._channel.is_stopping else "whole", sequence=self._seen)
             )
@@ -68,13 +70,13 @@ class Sender(Node):
     def close(self) -> None:
         if not self._connection:
             return
-        if self._is_welcome and not self._has_finished and not self.context.behind_live_source:
+        if self._is_connected and not self._has_finished and not self.context.behind_live_source:
             self._connection.request(wire.End(how="failed", sequence=self._seen))
         self._connection.close()
 
     def _keep_in_touch(self) -> None:
         if time.monotonic() >= self._retry_at and not self._has_given_up:
-            self._greet()
+            self._handshake()
 
     def _deliver(self, request: wire.Request, payload: Sequence[memoryview] = ()) -> bool:
         while not self._has_given_up:
@@ -82,13 +84,13 @@ class Sender(Node):
                 if self._may_drop:
                     break
                 self._pause()
-            elif not self._is_welcome:
-                self._greet()
+            elif not self._is_connected:
+                self._handshake()
             elif self._ask(request, payload) == "done":
                 return True
         return False
 
-    def _greet(self) -> None:
+    def _handshake(self) -> None:
         hello = wire.Hello(
             version=wire.VERSION,
             stream=self.params.stream,
@@ -112,10 +114,10 @@ class Sender(Node):
         is_last_try |= self._channel.is_stopping and self._may_drop
         if reply is None or reply.answer == "refused" or (reply.answer == "later" and self._may_drop):
             self._has_given_up = is_last_try
-        self._is_welcome = reply is not None and reply.answer == "done"
+        self._is_connected = reply is not None and reply.answer == "done"
         if reply is None:
-            cure = "check that it runs, and that both configs have the same keys"
-            self._fail(f"no answer from `{params.peer}` at {params.address} port {params.port}; {cure}")
+            hint = "check that it runs, and that both configs have the same keys"
+            self._fail(f"no answer from `{params.peer}` at {params.address} port {params.port}; {hint}")
         elif reply.answer == "refused":
             problem = f"`{params.peer}` refuses the stream: {reply.reason}"
             if not self.context.behind_live_source and not self._has_finished:
@@ -130,4 +132,4 @@ class Sender(Node):
 
     def _pause(self) -> None:
         time.sleep(_PAUSE_SECONDS)
-        self._channel.stay_alive()
+        self._channel.heartbeat()

@@ -28,7 +28,7 @@ _Length = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 @dataclass(frozen=True)
-class Offer:
+class StreamInfo:
     run: str
     behind_live_source: bool
     spec: Spec
@@ -88,7 +88,7 @@ def digest_of(pieces: list[memoryview]) -> str:
     return digest.hexdigest()
 
 
-def decode_offer(encoded: bytes | bytearray) -> Offer:
+def decode_offer(encoded: bytes | bytearray) -> StreamInfo:
     """Raises `InputError` for anything that `encode_offer` would not have made."""
     length = int.from_bytes(encoded[:_LENGTH_BYTES], "big")
     position = _LENGTH_BYTES + length
@@ -115,4 +115,4 @@ def decode_offer(encoded: bytes | bytearray) -> Offer:
     if position != len(encoded) or not re.fullmatch(r"[\w-]{1,64}", text.run, re.ASCII):
         raise InputError("a malformed offer: its length or the name of its run is wrong")
     check_can_travel(spec := Spec(**dict(text.spec)))
-    return Offer(text.run, text.behind_live_source, spec, digest_of([memoryview(encoded)]))
+    return StreamInfo(text.run, text.behind_live_source, spec, digest_of([memoryview(encoded)]))

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from subframes.pipeline.graph.model import NodePlan
-from subframes.pipeline.routing.queues import Output, Parcel, Queue
+from subframes.pipeline.routing.queues import Output, Queue, SlotMessage
 from subframes.pipeline.streams import Gap
 
 # With a second message at hand, a replica need not wait for the supervisor, and can look ahead.
@@ -16,19 +16,19 @@ _MOST_WORK_PER_REPLICA = {"block": 2, "drop_oldest": 1}
 @dataclass(eq=False)
 class Job:
     queue: Queue
-    item: Parcel | Gap
-    seat: str
-    early: list[tuple[Output, Parcel]] = field(default_factory=list)
+    item: SlotMessage | Gap
+    replica_id: str
+    reorder_buffer: list[tuple[Output, SlotMessage]] = field(default_factory=list)
     """Results that wait for those of another replica."""
     is_done: bool = False
 
 
 @dataclass(eq=False)
-class Desk:
+class ReplicaState:
     """What a replica has been handed. It outlives the process, so that the next one gets it again."""
 
-    seat: str
-    station: Station
+    replica_id: str
+    node_state: NodeState
     work: deque[Job] = field(default_factory=deque)
     is_open: bool = False
     told_to_end: bool = False
@@ -36,27 +36,27 @@ class Desk:
     """Processes that have died over the oldest job."""
     sent: dict[str, int] = field(default_factory=dict)
     """By port, what has been published for the oldest job."""
-    repeats: dict[str, int] = field(default_factory=dict)
+    duplicates_to_discard: dict[str, int] = field(default_factory=dict)
     """How much of that the present process has yet to send again, to be thrown away."""
 
     def start_afresh(self) -> None:
-        self.attempts, self.sent, self.repeats = 0, {}, {}
+        self.attempts, self.sent, self.duplicates_to_discard = 0, {}, {}
 
 
 @dataclass(eq=False)
-class Station:
+class NodeState:
     plan: NodePlan
-    desks: list[Desk] = field(default_factory=list)
+    replicas: list[ReplicaState] = field(default_factory=list)
     jobs: deque[Job] = field(default_factory=deque)
     queues: list[Queue] = field(default_factory=list)
     outputs: dict[str, Output] = field(default_factory=dict)
     is_retiring: bool = False
     has_finished: bool = False
 
-    def free_desk(self, queue: Queue) -> Desk | None:
+    def free_desk(self, queue: Queue) -> ReplicaState | None:
         """Where the queue's next item should go, if anywhere now."""
-        if len(self.desks) == 1:
-            return self.desks[0] if self.desks[0].is_open else None
+        if len(self.replicas) == 1:
+            return self.replicas[0] if self.replicas[0].is_open else None
         most = _MOST_WORK_PER_REPLICA[queue.link.policy]
-        free = [desk for desk in self.desks if desk.is_open and len(desk.work) < most]
-        return min(free, key=lambda desk: len(desk.work), default=None)
+        free = [replica for replica in self.replicas if replica.is_open and len(replica.work) < most]
+        return min(free, key=lambda replica: len(replica.work), default=None)

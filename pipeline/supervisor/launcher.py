@@ -12,7 +12,7 @@ from subframes.pipeline.graph.model import Graph, NodePlan
 from subframes.pipeline.node import Resume
 from subframes.pipeline.supervisor.worker_process import WorkerProcess
 from subframes.pipeline.transport.shared_memory import ArrayStore, reserve_slots
-from subframes.pipeline.worker.config import Assignment
+from subframes.pipeline.worker.config import WorkerConfig
 
 # Behind a live source, all but capture and the master copy give way when the cores run short.
 _NICENESS, _OBSERVER_NICENESS = 10, 19
@@ -34,14 +34,14 @@ class Launcher:
                     self._slots[name, port] = os.memfd_create(f"subframes-{name[:48]}")
                 reserve_slots(self._slots[name, port], spec, graph.slots(name, port))
 
-    def launch(self, name: str, seat: str, resume: Resume | None, channel: int) -> WorkerProcess:
+    def launch(self, name: str, replica_id: str, resume: Resume | None, channel: int) -> WorkerProcess:
         graph, plan = self._graph, self._graph.nodes[name]
-        assignment = Assignment(
+        worker_config = WorkerConfig(
             plan.import_path,
             plan.settings,
             str(graph.folder),
-            replace(plan.context, shared={}, beside=[], run=plan.context.run or self.run, resume=resume),
-            seat,
+            replace(plan.context, config={}, siblings=[], run=plan.context.run or self.run, resume=resume),
+            replica_id,
             channel,
             {
                 link.input: self._slots[link.producer, link.port]
@@ -51,8 +51,8 @@ class Launcher:
             {port: self._slots[name, port] for port in plan.context.outputs},
             _niceness(plan),
         )
-        gpu = plan.gpus[plan.seats.index(seat) % len(plan.gpus)] if plan.gpus else None
-        return WorkerProcess(assignment, self._arrays, gpu)
+        gpu = plan.gpus[plan.replica_ids.index(replica_id) % len(plan.gpus)] if plan.gpus else None
+        return WorkerProcess(worker_config, self._arrays, gpu)
 
     def close(self, kept_outputs: Collection[tuple[str, str]] = ()) -> None:
         os.close(self._arrays.descriptor)
@@ -63,4 +63,4 @@ class Launcher:
 def _niceness(plan: NodePlan) -> int:
     if plan.observes:
         return _OBSERVER_NICENESS
-    return _NICENESS if plan.context.behind_live_source and not plan.keeps_master_copy else 0
+    return _NICENESS if plan.context.behind_live_source and not plan.is_raw_recorder else 0

@@ -7,20 +7,20 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from subframes.logs import log
-from subframes.pipeline.graph.diff import Swap
+from subframes.pipeline.graph.diff import GraphDiff
 from subframes.pipeline.graph.model import Graph
 from subframes.pipeline.remote.stream_info import decode_offer, digest_of
-from subframes.pipeline.supervisor.pool import Crew
-from subframes.pipeline.supervisor.replica import Keeper, State
+from subframes.pipeline.supervisor.pool import WorkerPool
+from subframes.pipeline.supervisor.replica import Replica, State
 
 _RETIRE_SECONDS = 30.0
 
 
 class Reloader:
-    def __init__(self, graph: Graph, crew: Crew, read: Callable[[], Graph]) -> None:
-        self._graph, self._crew, self._read = graph, crew, read
+    def __init__(self, graph: Graph, pool: WorkerPool, read: Callable[[], Graph]) -> None:
+        self._graph, self._pool, self._read = graph, pool, read
         self._reading: Future[Graph] | None = None
-        self._swap: Swap | None = None
+        self._swap: GraphDiff | None = None
         self._deadline = 0.0
         self._offered: tuple[str, bytearray] | None = None
         """The receiver and its offer, if those are the cause."""
@@ -40,22 +40,22 @@ class Reloader:
             lambda: self._graph.with_offers(others | ({receiver: decode_offer(encoded)} if encoded else {}))
         )
 
-    def is_on_trial(self, keeper: Keeper) -> bool:
+    def is_pending_rollback(self, replica: Replica) -> bool:
         """Whether the node is new, and its failure to start would undo the reload."""
         swap = self._swap
-        is_new = bool(swap and swap.is_applied and not swap.undone_for and keeper.name in swap.arriving)
+        is_new = bool(swap and swap.is_applied and not swap.undone_for and replica.name in swap.to_start)
         # Part of a stream from a file may have been taken already, so that cannot be undone.
-        return is_new and (keeper.plan.is_restarted or not self._offered) and not keeper.has_been_ready
+        return is_new and (replica.plan.is_restarted or not self._offered) and not replica.has_been_ready
 
     def advance(self) -> None:
         if self._reading and self._reading.done():
             reading, self._reading = self._reading, None
             if error := reading.exception():
                 self._give_up(str(error))
-            elif self._crew.in_state(State.ENDED) and not self._offered:
+            elif self._pool.in_state(State.ENDED) and not self._offered:
                 self._give_up("a stream has already ended")
             else:
-                self._swap = Swap(self._graph, reading.result())
+                self._swap = GraphDiff(self._graph, reading.result())
                 if self._swap.new.metrics != self._swap.old.metrics:
                     log.warning("a change to `metrics` takes effect at the next start")
         if self._swap and not self._swap.is_applied:
@@ -74,35 +74,35 @@ class Reloader:
             log.error("not reloaded", cause=cause)
             return
         receiver, encoded = self._offered
-        self._crew.refuse_offer(receiver, digest_of([memoryview(encoded)]), cause)
+        self._pool.refuse_offer(receiver, digest_of([memoryview(encoded)]), cause)
 
-    def _retire_next(self, swap: Swap) -> None:
-        while not swap.retiring or all(x.state is State.ENDED for x in self._crew.keepers_of(swap.retiring)):
+    def _retire_next(self, swap: GraphDiff) -> None:
+        while not swap.retiring or all(x.state is State.ENDED for x in self._pool.replicas_of(swap.retiring)):
             if not swap.to_retire:
-                self._crew.apply(swap)
+                self._pool.apply(swap)
                 self._graph, swap.is_applied = swap.new, True
                 return
             swap.retiring, self._deadline = swap.to_retire.pop(0), time.monotonic() + _RETIRE_SECONDS
-            self._crew.retire(swap.retiring, swap.keeps_waiting_messages)
+            self._pool.retire(swap.retiring, swap.keeps_waiting_messages)
         if time.monotonic() > self._deadline:  # It may be waiting for a consumer that is down.
-            for keeper in self._crew.keepers_of(swap.retiring):
-                keeper.dismiss()
+            for replica in self._pool.replicas_of(swap.retiring):
+                replica.kill()
 
-    def _await_arrivals(self, swap: Swap) -> None:
-        keepers = [keeper for name in swap.arriving for keeper in self._crew.keepers_of(name)]
+    def _await_arrivals(self, swap: GraphDiff) -> None:
+        replicas = [replica for name in swap.to_start for replica in self._pool.replicas_of(name)]
         failures = [
-            x.failure for x in keepers if x.state is State.DOWN and x.failure and not x.has_been_ready
+            x.failure for x in replicas if x.state is State.DOWN and x.failure and not x.has_been_ready
         ]
         if failures and not swap.undone_for:
             log.warning("going back to the config before", cause=str(failures[0]))
-            self._swap = Swap(swap.new, swap.old, undone_for=str(failures[0]))
-        elif failures or all(keeper.has_been_ready or keeper.state is State.ENDED for keeper in keepers):
+            self._swap = GraphDiff(swap.new, swap.old, undone_for=str(failures[0]))
+        elif failures or all(replica.has_been_ready or replica.state is State.ENDED for replica in replicas):
             if swap.undone_for:
                 self._give_up(f"a new node could not start: {swap.undone_for}")
             else:
                 log.info(
                     "stream changed" if self._offered else "reloaded",
-                    stopped=swap.leaving,
-                    started=swap.arriving,
+                    stopped=swap.to_stop,
+                    started=swap.to_start,
                 )
             self._swap = None

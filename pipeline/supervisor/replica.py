@@ -25,9 +25,9 @@ class State(Enum):
     ENDED = auto()
 
 
-class Keeper:
-    def __init__(self, plan: NodePlan, seat: str, resume: Resume | None = None) -> None:
-        self.plan, self.name, self.seat, self.resume = plan, plan.context.name, seat, resume
+class Replica:
+    def __init__(self, plan: NodePlan, replica_id: str, resume: Resume | None = None) -> None:
+        self.plan, self.name, self.replica_id, self.resume = plan, plan.context.name, replica_id, resume
         self.state = State.DOWN
         self.worker: WorkerProcess | None = None
         self.has_been_ready = False
@@ -62,7 +62,7 @@ class Keeper:
     def finished(self) -> None:
         self._enter(State.LEAVING)
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         """Kills it, through no fault of its own."""
         if self.worker and self.state is not State.LEAVING:
             self.worker.kill()
@@ -82,7 +82,7 @@ class Keeper:
             return False
         if self.state is not State.LEAVING:
             if cause := self.worker.cause_of_death() or self._hang(elapsed, is_waiting):
-                self.fail(RunError(f"node `{self.seat}` {cause}"))
+                self.fail(RunError(f"node `{self.replica_id}` {cause}"))
         elif time.monotonic() - self._changed_at > EXIT_SECONDS:
             self.worker.kill()
         if self.state is not State.LEAVING or not self.worker.is_gone:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from subframes.pipeline.transport.shared_memory import ArrayStore
-from subframes.pipeline.worker.config import Assignment
+from subframes.pipeline.worker.config import WorkerConfig
 
 # The search path is the supervisor's own, so that a file in the working folder shadows nothing.
 _PROGRAM = (
@@ -21,24 +21,24 @@ _LAST_WORDS_SECONDS = 0.1
 
 
 class WorkerProcess:
-    def __init__(self, assignment: Assignment, arrays: ArrayStore, gpu: str | None) -> None:
+    def __init__(self, worker_config: WorkerConfig, arrays: ArrayStore, gpu: str | None) -> None:
         self._exited_at: float | None = None
         # A file rather than an argument, which other users could read.
         with os.fdopen(os.memfd_create("subframes-assignment"), "w+b") as file:
-            file.write(assignment.encode(arrays))
+            file.write(worker_config.encode(arrays))
             file.seek(0)
             descriptors = [file.fileno(), arrays.descriptor]
-            arguments = [assignment.seat, *map(str, [os.getpid(), *descriptors]), *sys.path]
+            arguments = [worker_config.replica_id, *map(str, [os.getpid(), *descriptors]), *sys.path]
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[
                     *descriptors,
-                    assignment.channel,
-                    *assignment.input_slots.values(),
-                    *assignment.output_slots.values(),
+                    worker_config.channel,
+                    *worker_config.input_slots.values(),
+                    *worker_config.output_slots.values(),
                 ],
-                env=_environment(assignment.context.threads) | _only_gpu(gpu),
+                env=_environment(worker_config.context.threads) | _only_gpu(gpu),
                 # Out of reach of the terminal's Ctrl-C. A new session might void its niceness.
                 preexec_fn=os.setpgrp,
             )

@@ -20,7 +20,7 @@ class Aborted(BaseException):
     """Another node has failed. Unwinds this one past any `except Exception`, without its `finish`."""
 
 
-class Channel:
+class ControlClient:
     """Sorts what arrives into credits and work, so that waiting for one does not lose the other."""
 
     def __init__(self, descriptor: int) -> None:
@@ -31,10 +31,10 @@ class Channel:
         self._poller.register(descriptor, select.POLLIN)
         self._credits: defaultdict[str, deque[int]] = defaultdict(deque)
         self._work: deque[list[Any]] = deque()
-        self.unannounced: deque[list[Any]] | None = None
+        self.pending_look_ahead: deque[list[Any]] | None = None
         """If set, each message also goes here as it arrives."""
         self.told_to_end = False
-        self.is_hurried = False
+        self.is_interrupted = False
         """Whether the end came from a stop or a reload, so that work which can wait should."""
         self.is_stopping = False
         self.refusal: list[str] | None = None
@@ -60,7 +60,7 @@ class Channel:
 
     def has_credit(self, port: str) -> bool:
         if not self._credits[port]:
-            self.take_in()
+            self.poll()
         return bool(self._credits[port])
 
     def take_credit(self, port: str) -> int:
@@ -74,7 +74,7 @@ class Channel:
     def put_back_credit(self, port: str, slot: int) -> None:
         self._credits[port].appendleft(slot)
 
-    def take_in(self) -> None:
+    def poll(self) -> None:
         """What has already arrived."""
         while self.await_event(0):
             pass
@@ -84,9 +84,9 @@ class Channel:
             self._receive()
         return has_come
 
-    def stay_alive(self) -> None:
+    def heartbeat(self) -> None:
         """Shows that a wait is no hang."""
-        self.take_in()
+        self.poll()
         if (now := time.monotonic()) > self._last_sign_of_life + _ALIVE_SECONDS:
             self._last_sign_of_life = now
             self.send(protocol.ALIVE)
@@ -94,10 +94,10 @@ class Channel:
     def listen(self, seconds: float = 0) -> None:
         """Takes in what has arrived, and what does within that time. Returns early when told to end."""
         deadline = time.monotonic() + seconds
-        self.stay_alive()
+        self.heartbeat()
         while not self.told_to_end and (left := deadline - time.monotonic()) > 0:
             self.await_event(min(left, _ALIVE_SECONDS))
-            self.stay_alive()
+            self.heartbeat()
 
     def _receive(self) -> None:
         if not (received := self._socket.recv(protocol.READ_BYTES)):
@@ -115,6 +115,6 @@ class Channel:
             else:
                 self._work.append(event)
                 if verb == protocol.END:
-                    self.told_to_end, self.is_hurried = True, event[1]
-                elif verb == protocol.MESSAGE and self.unannounced is not None:
-                    self.unannounced.append(event)
+                    self.told_to_end, self.is_interrupted = True, event[1]
+                elif verb == protocol.MESSAGE and self.pending_look_ahead is not None:
+                    self.pending_look_ahead.append(event)

@@ -11,31 +11,31 @@ from typing import Any
 from subframes.pipeline.transport import protocol
 
 
-class Line:
+class Connection:
     def __init__(self, own_end: socket.socket, on_event: Callable[..., None]) -> None:
         self.socket, self.on_event = own_end, on_event
         self.decoder = protocol.Decoder()
         self.unsent = b""
-        self.is_clogged = False
+        self.would_block = False
 
 
-class Switchboard:
+class ControlServer:
     def __init__(self) -> None:
         self._poller = select.epoll()
-        self._lines: dict[int, Line] = {}
+        self._lines: dict[int, Connection] = {}
         self._callbacks: dict[int, Callable[[], None]] = {}
-        self._to_flush: list[Line] = []
+        self._to_flush: list[Connection] = []
         self.last_heard = 0.0
 
-    def connect(self, on_event: Callable[..., None]) -> tuple[Line, socket.socket]:
+    def connect(self, on_event: Callable[..., None]) -> tuple[Connection, socket.socket]:
         """Also returns the worker's end. The pair has no name, so no other process can reach it."""
         own_end, other_end = socket.socketpair()
         own_end.setblocking(False)
-        self._lines[own_end.fileno()] = line = Line(own_end, on_event)
+        self._lines[own_end.fileno()] = line = Connection(own_end, on_event)
         self._poller.register(own_end, select.EPOLLIN)
         return line, other_end
 
-    def hang_up(self, line: Line) -> None:
+    def disconnect(self, line: Connection) -> None:
         if self._lines.pop(line.socket.fileno(), None):
             self._poller.unregister(line.socket)
             line.socket.close()
@@ -44,7 +44,7 @@ class Switchboard:
         self._poller.register(descriptor, select.EPOLLIN)
         self._callbacks[descriptor] = callback
 
-    def send(self, line: Line, *event: Any) -> None:
+    def send(self, line: Connection, *event: Any) -> None:
         """Events gather until `flush`, so that a busy worker is woken once for several."""
         if not line.unsent:
             self._to_flush.append(line)
@@ -73,26 +73,26 @@ class Switchboard:
 
     def close(self) -> None:
         for line in list(self._lines.values()):
-            self.hang_up(line)
+            self.disconnect(line)
         self._poller.close()
 
-    def _read(self, line: Line) -> None:
+    def _read(self, line: Connection) -> None:
         try:
             received = line.socket.recv(protocol.READ_BYTES)
         except ConnectionError:
             received = b""
         if not received:
-            self.hang_up(line)
+            self.disconnect(line)
         for event in line.decoder.feed(received):
             line.on_event(*event)
 
-    def _write(self, line: Line) -> None:
+    def _write(self, line: Connection) -> None:
         try:
             line.unsent = line.unsent[line.socket.send(line.unsent, socket.MSG_NOSIGNAL) :]
         except BlockingIOError:
             pass
         except OSError:  # The worker has died, which its keeper will see.
             line.unsent = b""
-        if line.is_clogged != bool(line.unsent) and line.socket.fileno() in self._lines:
-            line.is_clogged = bool(line.unsent)
+        if line.would_block != bool(line.unsent) and line.socket.fileno() in self._lines:
+            line.would_block = bool(line.unsent)
             self._poller.modify(line.socket, select.EPOLLIN | (select.EPOLLOUT if line.unsent else 0))

@@ -12,12 +12,12 @@ from subframes.pipeline.transport.shared_memory import ArrayStore
 
 
 @dataclass
-class Assignment:
+class WorkerConfig:
     import_path: str
     settings: dict[str, Any]
     folder: str
     context: Context
-    seat: str
+    replica_id: str
     channel: int
     """The descriptor of its socket to the supervisor."""
     input_slots: dict[str, int]
@@ -30,17 +30,19 @@ class Assignment:
             if isinstance(value, set):
                 return sorted(value)
             return (
-                vars(value) if isinstance(value, Assignment | Context | Spec) else arrays.reference_to(value)
+                vars(value)
+                if isinstance(value, WorkerConfig | Context | Spec)
+                else arrays.reference_to(value)
             )
 
         return json.dumps(self, default=plain).encode()
 
     @classmethod
-    def decode(cls, encoded: bytes, arrays: ArrayStore) -> Assignment:
+    def decode(cls, encoded: bytes, arrays: ArrayStore) -> WorkerConfig:
         fields = json.loads(encoded, object_hook=arrays.resolve)
         context = fields.pop("context")
         for side in ("inputs", "outputs"):
             context[side] = {name: Spec(**spec) for name, spec in context[side].items()}
-        context["taken"] = set(context["taken"])
+        context["connected_outputs"] = set(context["connected_outputs"])
         context["resume"] = context["resume"] and Resume(*context["resume"])
         return cls(context=Context(**context), **fields)

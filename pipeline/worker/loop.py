@@ -18,9 +18,9 @@ from subframes.pipeline.node import Node, Observer, Source
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import Capture, Gap, Header, Message
 from subframes.pipeline.transport import protocol
-from subframes.pipeline.transport.client import Aborted, Channel
+from subframes.pipeline.transport.client import Aborted, ControlClient
 from subframes.pipeline.transport.shared_memory import ArrayStore, Slots
-from subframes.pipeline.worker.config import Assignment
+from subframes.pipeline.worker.config import WorkerConfig
 
 
 class _Stopped(BaseException):
@@ -30,13 +30,13 @@ class _Stopped(BaseException):
 def work(assignment_descriptor: int, arrays_descriptor: int) -> int:
     """Returns the exit status."""
     with os.fdopen(assignment_descriptor, "rb") as file:
-        assignment = Assignment.decode(file.read(), ArrayStore(arrays_descriptor))
-    os.nice(assignment.niceness)
-    bind_contextvars(node=assignment.seat)
-    channel = Channel(assignment.channel)
+        worker_config = WorkerConfig.decode(file.read(), ArrayStore(arrays_descriptor))
+    os.nice(worker_config.niceness)
+    bind_contextvars(node=worker_config.replica_id)
+    channel = ControlClient(worker_config.channel)
     try:
         with suppress(Aborted):
-            _run_node(assignment, channel)
+            _run_node(worker_config, channel)
     except Exception as error:
         is_foreseen = isinstance(error, InputError | RunError | OSError)
         if not is_foreseen:
@@ -49,20 +49,20 @@ def work(assignment_descriptor: int, arrays_descriptor: int) -> int:
         return 0
 
 
-def _run_node(assignment: Assignment, channel: Channel) -> None:
-    context, folder = assignment.context, Path(assignment.folder)
-    node_class = load_node_class(assignment.import_path, folder)
+def _run_node(worker_config: WorkerConfig, channel: ControlClient) -> None:
+    context, folder = worker_config.context, Path(worker_config.folder)
+    node_class = load_node_class(worker_config.import_path, folder)
     node = node_class(
-        node_class.Params.model_validate(assignment.settings, context={"folder": folder}), context
+        node_class.Params.model_validate(worker_config.settings, context={"folder": folder}), context
     )
-    inputs = {name: Slots(fd, context.inputs[name], False) for name, fd in assignment.input_slots.items()}
-    slots = {port: Slots(fd, context.outputs[port], True) for port, fd in assignment.output_slots.items()}
+    inputs = {name: Slots(fd, context.inputs[name], False) for name, fd in worker_config.input_slots.items()}
+    slots = {port: Slots(fd, context.outputs[port], True) for port, fd in worker_config.output_slots.items()}
     node.outputs = outputs = Outputs(channel, context.outputs, slots)
     if node_class.look_ahead is not Node.look_ahead:
-        channel.unannounced = deque()
+        channel.pending_look_ahead = deque()
     if isinstance(node, Observer):
         node.ask = partial(_ask, node, channel)
-    channel.take_in()  # The run may have failed during the imports.
+    channel.poll()  # The run may have failed during the imports.
     try:
         node.start()
         channel.send(protocol.READY)
@@ -75,21 +75,21 @@ def _run_node(assignment: Assignment, channel: Channel) -> None:
         node.close()
 
 
-def _ask(node: Node, channel: Channel, name: str) -> None:
+def _ask(node: Node, channel: ControlClient, name: str) -> None:
     if name not in node.context.inputs:
         raise RunError(f"there is no input `{name}` to ask for; {suggestion(name, node.context.inputs)}")
     channel.send(protocol.ASK, name)
 
 
-def _run_consumer(node: Node, channel: Channel, inputs: dict[str, Slots], outputs: Outputs) -> None:
+def _run_consumer(node: Node, channel: ControlClient, inputs: dict[str, Slots], outputs: Outputs) -> None:
     while (event := channel.next_work())[0] != protocol.END:
-        if event[0] == protocol.POKE:
-            node.poke()
+        if event[0] == protocol.TRIGGER:
+            node.on_trigger_signal()
             continue
-        if channel.unannounced is not None:
-            channel.take_in()
-        while channel.unannounced:
-            _, name, slot, header = channel.unannounced.popleft()
+        if channel.pending_look_ahead is not None:
+            channel.poll()
+        while channel.pending_look_ahead:
+            _, name, slot, header = channel.pending_look_ahead.popleft()
             node.look_ahead(Message(inputs[name][slot], Header(*header), name))
         verb, input_name, *arguments = event
         start, outputs.is_dropped = time.perf_counter() - channel.seconds_waited, False
@@ -111,7 +111,7 @@ def _process(node: Node, message: Message, outputs: Outputs) -> None:
         outputs.drop()
 
 
-def _run_source(source: Source, channel: Channel, outputs: Outputs) -> None:
+def _run_source(source: Source, channel: ControlClient, outputs: Outputs) -> None:
     def wait(seconds: float) -> None:
         channel.listen(seconds)
         if channel.told_to_end:
@@ -145,6 +145,6 @@ def _run_source(source: Source, channel: Channel, outputs: Outputs) -> None:
                 outputs.send(data)
             else:
                 outputs.skip(Gap(sequence, 1, name))
-            channel.take_in()
+            channel.poll()
             if channel.told_to_end:
                 return

@@ -75,7 +75,7 @@ def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
     )
     (failure,) = judge(load_graph(config), {"capture": CAPTURED, "raw": raw, "solve": slow})
     assert "15.0 of 30.0 measurements/s get through, with 71 dropped at `solve`" in failure.text
-    commands = [shlex.split(cure[cure.index("--set") :]) for cure in failure.cures if "--set" in cure]
+    commands = [shlex.split(hint[hint.index("--set") :]) for hint in failure.hints if "--set" in hint]
     solver, *_, slower, cropped = (load_graph(config, words[1::2]).nodes["solve"] for words in commands)
     assert solver.settings["method"] != "gap-tv" and slower.context.inputs["main"].rate < 15
     assert np.prod(cropped.context.inputs["main"].shape) < 96 * 128 / 2
@@ -100,7 +100,7 @@ def test_a_trial_calls_no_other_host_and_a_server_is_judged_by_its_status(folder
         Fared("reconstruct", ("capture@jetson",), 15, 1 / 15, 75, 71),
     )
     (failure,) = judge(load_graph(server / "graph.yaml"), {"capture@jetson": source, "solve": slow})
-    assert "`solve` is the slowest" in failure.text and any("camera.fps=10" in x for x in failure.cures)
+    assert "`solve` is the slowest" in failure.text and any("camera.fps=10" in x for x in failure.hints)
 
 
 def test_a_missing_camera_and_disk(folder):
@@ -108,7 +108,7 @@ def test_a_missing_camera_and_disk(folder):
     graph = load_graph(write_config(folder, {"capture": camera, "raw": RAW | {"mount": "out"}}))
     (no_camera,), (no_disk,) = check_source(graph, "capture"), check_disks(graph)
     assert no_camera.level == "fail" and "unplugged: No such file" in no_camera.text
-    assert "plug the camera in" in no_camera.cures[0]
+    assert "plug the camera in" in no_camera.hints[0]
     assert no_disk.level == "fail" and "nothing is mounted" in no_disk.text
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from subframes import make_mask
-from subframes.export.network.layers import Rounding, choose_limits
-from subframes.export.network.layout import fold_cells, unfold_cells
+from subframes.export.network.layers import FakeQuantize, calibrate_ranges
+from subframes.export.network.layout import depth_to_space, space_to_depth
 from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
@@ -69,9 +69,9 @@ def test_the_projection_fits_the_measurement(leak):
 @given(st.integers(1, 3), st.integers(1, 4), st.integers(1, 4))
 def test_cells(cell, rows, columns):
     pixels = torch.rand(2, rows * cell, columns * cell, 3)
-    cells = fold_cells(pixels, cell)
+    cells = space_to_depth(pixels, cell)
     assert torch.equal(cells[1, -1, 0], pixels[1, -cell:, :cell].flatten())
-    assert torch.equal(unfold_cells(cells, cell), pixels)
+    assert torch.equal(depth_to_space(cells, cell), pixels)
 
 
 @given(st.integers(2, 64), st.integers(0, 100))
@@ -106,8 +106,8 @@ def test_the_projection_fits_both_buckets(leak):
 @given(st.integers(0, 100))
 def test_rounding_keeps_to_256_levels_with_zero_among_them(seed):
     values = torch.randn(5000, generator=torch.Generator().manual_seed(seed)) + seed / 50
-    values[0], rounding = 0, Rounding()
-    choose_limits(rounding, lambda: rounding(values))
+    values[0], rounding = 0, FakeQuantize()
+    calibrate_ranges(rounding, lambda: rounding(values))
     rounded = rounding(values.requires_grad_())
     assert len(rounded.detach().round(decimals=4).unique()) <= 300 and rounded[0] == 0
     assert (rounded - values).abs().median() < 0.02

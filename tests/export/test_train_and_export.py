@@ -29,7 +29,7 @@ from subframes.export import artifact
 from subframes.export.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
-from subframes.export.training.camera_augmentation import Cameras, draw_batch
+from subframes.export.training.camera_augmentation import CameraDistribution, draw_batch
 from subframes.export.training.dataset import built_in_footage, find_sources
 from subframes.export.training.loaders import PooledFeed
 from subframes.export.training.recipe import Recipe
@@ -241,7 +241,7 @@ def test_files_of_format_1_still_work(footage, tmp_path):
 
 
 def test_the_pooled_feed_gives_true_samples_in_every_view():
-    cameras = Cameras(8, recipe=Recipe(variety=0, other_lengths=0))
+    cameras = CameraDistribution(8, recipe=Recipe(variety=0, other_lengths=0))
     draw = partial(draw_batch, built_in_footage(), size=16, cameras=cameras)
     feed = PooledFeed(lambda rng, count: draw(rng, count), 4, [0], 1, 8, torch.device("cpu"))
     for seed in range(30):

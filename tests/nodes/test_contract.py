@@ -50,7 +50,7 @@ def test_contract(folder, type_name):
 
     if spec:
         nodes["probe"] = {"type": "probes:Probe", "input": name, "path": "probe.jsonl"}
-    tally = run_nodes(folder, nodes, bayer="RGGB")
+    stats = run_nodes(folder, nodes, bayer="RGGB")
     if type_name == "record.raw":
         lines = [
             x._asdict() if "data" in x._fields else {"gap": x.sequence} for x in raw_entries(folder / "out")
@@ -62,7 +62,7 @@ def test_contract(folder, type_name):
     # It keeps the order, passes gaps and notes on, and ends with the stream.
     order = [line.get("sequence", "gap") for line in lines if "sequence" in line or "gap" in line]
     assert order == [0, 1, 2 if is_source else "gap", 3, 4]
-    assert is_source or tally.processed[name] == 4
+    assert is_source or stats.processed[name] == 4
     assert is_source or all(line.get("notes", line)["origin"] == "counter" for line in messages)
 
     # It sends what it promised, and finite values.

@@ -43,14 +43,14 @@ def test_changing_the_method_is_all_that_a_swap_takes(folder, method):
     ]
 
 
-def test_large_results_travel_in_runs_and_arrive_whole(folder, monkeypatch):
-    monkeypatch.setattr(specs, "RUN_BYTES", 3 * 4 * 34 * 48)
+def test_large_results_travel_in_parts_and_arrive_whole(folder, monkeypatch):
+    monkeypatch.setattr(specs, "PART_BYTES", 3 * 4 * 34 * 48)
     camera, measurements = film(folder, 2, (33, 47), bayer="GBRG")
-    tally = run_nodes(
+    stats = run_nodes(
         folder, FILE | COLOUR | array("demosaic") | video("demosaic", codec="ffv1"), bayer="GBRG"
     )
     assert np.array_equal(np.load(folder / "array.npy"), reconstruct(measurements, camera))
-    assert tally.processed["video"] == 2 and len(list(read_video(folder / "video/000001.mkv", True))) == 16
+    assert stats.processed["video"] == 2 and len(list(read_video(folder / "video/000001.mkv", True))) == 16
     assert [line["first_frame"] for line in json_lines(folder / "video/000001.mkv.jsonl")[1:]] == [0, 8]
 
 

@@ -56,12 +56,12 @@ class LiteralVb:
     def updates(self):
         """One sweep, which yields after each kind of factor."""
         alpha, log_alpha, log_pi = self.alpha, self.log_alpha, self.log_pi
-        precision, misfit = self.noise[0] / self.noise[1], self.measured - self.matrix @ self.theta
+        precision, residual = self.noise[0] / self.noise[1], self.measured - self.matrix @ self.theta
         for i in np.argsort(self.level, kind="stable"):
             level, column = self.level[i], self.matrix[:, i]
-            misfit += column * self.on[i] * self.mean[i]
+            residual += column * self.on[i] * self.mean[i]
             self.spread[i] = 1 / (alpha[level] + precision * self.norms[i])
-            self.mean[i] = self.spread[i] * precision * column @ misfit
+            self.mean[i] = self.spread[i] * precision * column @ residual
             if level:
                 above = self.on[self.parent[i]] if level > 1 else 0
                 odds = np.array([1 - above, above]) @ log_pi[level] @ [1, -1]
@@ -70,7 +70,7 @@ class LiteralVb:
                     odds += [-1, 1] @ log_pi[level + 1] @ [children.sum(), (1 - children).sum()]
                 evidence = log_alpha[level] + np.log(self.spread[i]) + self.mean[i] ** 2 / self.spread[i]
                 self.on[i] = expit(odds + evidence / 2)
-            misfit -= column * self.on[i] * self.mean[i]
+            residual -= column * self.on[i] * self.mean[i]
         yield
         count, energy = self._slab_sums()
         for level in [*range(self.levels + 1)] * 5:  # They are tightly coupled.

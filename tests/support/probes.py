@@ -75,7 +75,7 @@ class Probe(Node):
         )
 
     def skip(self, gap):
-        self.note(gap=gap.first, length=gap.length, place=gap.place)
+        self.note(gap=gap.first, length=gap.length, place=gap.dropped_at)
 
     def finish(self):
         self.note(finished=True)
@@ -152,7 +152,7 @@ class Slow(Node):
     class Params(Params):
         delay: float
 
-    sheds_load = True
+    drops_when_behind = True
 
     def process(self, message, outputs):
         time.sleep(self.params.delay)
@@ -179,7 +179,7 @@ class Overtaking(Node):
 class Poked(Trigger):
     def start(self):
         super().start()
-        self.poke()
+        self.on_trigger_signal()
 
 
 class Incomplete(Node):

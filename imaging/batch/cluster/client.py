@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from subframes.imaging.batch.cluster.journal import Journal, Mark
-from subframes.imaging.batch.cluster.worker import Job, Piece, Rendered
-from subframes.imaging.batch.convert import Target, append_to_each, notes_of, piece_length
+from subframes.imaging.batch.cluster.journal import Journal, ResumePoint
+from subframes.imaging.batch.cluster.worker import Chunk, ClusterJob, Rendered
+from subframes.imaging.batch.convert import Target, append_to_each, chunk_length, notes_of
 from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.isp.tone_mapping import DisplaySettings
@@ -22,10 +22,10 @@ from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
 
 
-class Order:
+class PendingChunk:
     """A piece on its way: what the client has to remember of it."""
 
-    def __init__(self, piece: Piece, mark: Mark, target: Target) -> None:
+    def __init__(self, piece: Chunk, mark: ResumePoint, target: Target) -> None:
         self.heads = [item._replace(data=np.empty(0)) for item in piece.measurements]
         self.mark, self._display = mark, target.display
         self.needs_samples = bool(self._display and self._display.is_adaptive)
@@ -37,32 +37,34 @@ class Order:
         for index in range(len(self.heads)):
             if self._display and samples:
                 self._display.adapt(samples[index])
-            looks.append(self._display.look if self._display else None)
+            looks.append(self._display.frozen_settings if self._display else None)
             self.notes.append(self._display.notes if self._display else {})
         self.mark.display = self._display.state if self._display else None
         return looks
 
 
-Farm = Callable[[Job, Iterator[tuple[Order, Piece]]], Generator[tuple[Order, Rendered], None, None]]
-"""Has a `Workshop` solve and render each piece, and gives them back in sequence."""
+Executor = Callable[
+    [ClusterJob, Iterator[tuple[PendingChunk, Chunk]]], Generator[tuple[PendingChunk, Rendered], None, None]
+]
+"""Has a `ClusterWorker` solve and render each piece, and gives them back in sequence."""
 
 
-def convert_in_pieces(
+def convert_in_chunks(
     measurements: Iterable[Measurement],
     camera: Camera,
     settings: SolverSettings,
     target: Target,
-    farm: Farm,
+    farm: Executor,
     on_progress: Callable[[int], None],
 ) -> tuple[int, int, set[str]]:
     """Returns the number of frames, how many of them this run made, and by which methods."""
-    job, length, methods = Job(camera, settings, target), piece_length(camera, target), set()
+    job, length, methods = ClusterJob(camera, settings, target), chunk_length(camera, target), set()
     journal, source = Journal(target, camera, _deciding_settings(camera, job, target)), _Source(measurements)
     with journal.held():
         expected, resumed = _catch_up(source, journal, target, on_progress), journal.mark.measurements
         journal.open_files()
-        pieces = iter(lambda: Piece(list(islice(source, length))), Piece([]))
-        with closing(farm(job, ((Order(x, source.mark(), target), x) for x in pieces))) as finished:
+        pieces = iter(lambda: Chunk(list(islice(source, length))), Chunk([]))
+        with closing(farm(job, ((PendingChunk(x, source.mark(), target), x) for x in pieces))) as finished:
             for order, rendered in finished:
                 for head, look, (contents, method) in zip(order.heads, order.notes, rendered, strict=True):
                     notes = notes_of(head, method) | look
@@ -88,8 +90,8 @@ class _Source(Iterator[Measurement]):
         self.count += 1
         return item
 
-    def mark(self) -> Mark:
-        return Mark(measurements=self.count, digest=self._digest.hexdigest())
+    def mark(self) -> ResumePoint:
+        return ResumePoint(measurements=self.count, digest=self._digest.hexdigest())
 
 
 def _catch_up(source: _Source, journal: Journal, target: Target, on_progress: Callable[[int], None]) -> int:
@@ -106,7 +108,7 @@ def _catch_up(source: _Source, journal: Journal, target: Target, on_progress: Ca
     return last[0].end
 
 
-def _deciding_settings(camera: Camera, job: Job, target: Target) -> dict[str, Any]:
+def _deciding_settings(camera: Camera, job: ClusterJob, target: Target) -> dict[str, Any]:
     return {
         "camera": camera.settings,
         "mask": mask_digest(camera.mask),

@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 _SAVE_SECONDS = 5
 
 
-class Mark(BaseModel):
+class ResumePoint(BaseModel):
     """The state between two pieces."""
 
     measurements: NonNegativeInt = 0
@@ -47,7 +47,7 @@ class Journal:
         """`settings` are the JSON values that decide the result."""
         self.path = target.path.with_name(f"{target.path.name}.resume")
         self._target, self._camera, self._settings = target, camera, json.loads(json.dumps(settings))
-        self.mark = self._saved = Mark()
+        self.mark = self._saved = ResumePoint()
         self._saved_at = -math.inf
         self._partials: list[Path] = []
         self.files: list[ResumableFile] = []
@@ -91,7 +91,7 @@ class Journal:
             description = description_of(camera, video)
             self.files.append(ResumableFile(path, camera.frame_shape, description, video, length))
 
-    def advance(self, mark: Mark) -> None:
+    def advance(self, mark: ResumePoint) -> None:
         """The files now hold all that comes before it."""
         self.mark = mark.model_copy(update={"sizes": [path.stat().st_size for path in self._paths()]})
         if time.monotonic() > self._saved_at + _SAVE_SECONDS:
@@ -113,7 +113,9 @@ class Journal:
             head = json.loads(first)
             if head["subframes_resume"] > FORMAT_VERSION:
                 raise InputError(f"{self.path}: has format {head['subframes_resume']}; upgrade subframes")
-            self.mark = self._saved = Mark() if last == first else Mark.model_validate_json(last)
+            self.mark = self._saved = (
+                ResumePoint() if last == first else ResumePoint.model_validate_json(last)
+            )
             changed = [key for key, value in self._settings.items() if head["settings"].get(key) != value]
             self._partials = [
                 path.with_name(name)

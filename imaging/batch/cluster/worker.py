@@ -20,7 +20,7 @@ from subframes.imaging import models
 from subframes.imaging.batch.convert import Target, frames_for_files
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.files.video.encoder import VideoEncoder
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings, sample_of
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper, sample_of
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.recordings.raw.segment_writer import packed_mask
 from subframes.imaging.solvers.reconstructor import Reconstructor
@@ -33,7 +33,7 @@ Rendered = list[tuple[list[Any], str]]
 
 
 @dataclass
-class Piece:
+class Chunk:
     """A class of its own, as Dask would search a list for tasks."""
 
     measurements: list[Measurement]
@@ -48,7 +48,7 @@ def software() -> dict[str, str]:
     return {"subframes": version("subframes"), "PyAV": version("av"), "models": digest.hexdigest()[:16]}
 
 
-class Job:
+class ClusterJob:
     """All that a worker is told once."""
 
     def __init__(self, camera: Camera, settings: SolverSettings, target: Target) -> None:
@@ -60,18 +60,18 @@ class Job:
         self.model = path.read_bytes() if is_own else None
 
 
-class Workshop:
+class ClusterWorker:
     """A job on one worker. Its solvers serve piece after piece, and go when it does."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ClusterJob) -> None:
         self._job = job
         self._idle: list[Reconstructor] = []
         self._model_folders: list[TemporaryDirectory[str]] = []
 
-    def __reduce__(self) -> tuple[type[Workshop], tuple[Job]]:
-        return Workshop, (self._job,)
+    def __reduce__(self) -> tuple[type[ClusterWorker], tuple[ClusterJob]]:
+        return ClusterWorker, (self._job,)
 
-    def solve(self, piece: Piece) -> Solved:
+    def solve(self, piece: Chunk) -> Solved:
         solved = []
         with self._borrowed() as reconstructor:
             for item in piece.measurements:
@@ -91,7 +91,7 @@ class Workshop:
             camera, video = reconstructor.camera, self._job.video
             encoder = VideoEncoder(camera.frame_shape, video) if video else None
             for (results, method), look in zip(solved, looks, strict=True):
-                display = Display(look, camera.transfer) if look else None
+                display = ToneMapper(look, camera.transfer) if look else None
                 contents: list[Any] = frames_for_files(reconstructor, results, display)
                 if encoder:
                     packets += encoder.encode(contents.pop(0))

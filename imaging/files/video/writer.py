@@ -43,7 +43,7 @@ class VideoWriter:
         self.store(self._encoder.encode(frames))
         self.length += len(frames)
 
-    def end_piece(self) -> None:
+    def end_chunk(self) -> None:
         """What follows is encoded as if nothing had come before it."""
         encoder, self._encoder = self._encoder, None
         if encoder:
@@ -61,4 +61,4 @@ class VideoWriter:
         if self._file.closed:
             return
         with self._file, self._container:
-            self.end_piece()
+            self.end_chunk()

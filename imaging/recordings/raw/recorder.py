@@ -51,7 +51,7 @@ class RawRecorder:
         self._unrecorded_end = 0
         self._segment: SegmentWriter | None = None
         self._closing: set[Path] = set()
-        self._chores: SimpleQueue[SegmentWriter | None] = SimpleQueue()
+        self._background_tasks: SimpleQueue[SegmentWriter | None] = SimpleQueue()
         self._late_error: OSError | None = None
         self._needs_preparing, self._retry_at = True, 0.0
         self.error: OSError | None = None
@@ -62,7 +62,7 @@ class RawRecorder:
     def prepare(self) -> None:
         """Takes the folder, and closes what a crash left open."""
         try:
-            self._folder.hold()
+            self._folder.lock()
             self._enforce_retention()
             for path in in_order(set(self._folder.path.glob(f"*{OPEN_SUFFIX}")) - self._closing):
                 recover(path)
@@ -94,7 +94,7 @@ class RawRecorder:
             self._retry_at = 0
             self.write(Missing(self._unrecorded_end - 1, 1, self._description["node"]))
         self._close_segment()
-        self._chores.put(None)
+        self._background_tasks.put(None)
         self._housekeeper.join()
         self._folder.release()
         self.error = self.error or self._late_error
@@ -127,7 +127,7 @@ class RawRecorder:
     def _close_segment(self) -> None:
         if self._segment:
             self._closing.add(self._segment.path)
-            self._chores.put(self._segment)
+            self._background_tasks.put(self._segment)
         self._segment = None
 
     def _fail(self, error: OSError) -> None:
@@ -142,7 +142,7 @@ class RawRecorder:
         due = 0.0
         while True:
             try:
-                finished = self._chores.get(timeout=max(0, due - time.monotonic()))
+                finished = self._background_tasks.get(timeout=max(0, due - time.monotonic()))
             except Empty:
                 due = time.monotonic() + self._settings.sync_seconds
                 self._do_chores(None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError
-from subframes.imaging.files.atomic import whole_file
+from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.files.sidecar import Sidecar, read_sidecar, sidecar_path
 from subframes.imaging.files.video.settings import VIDEO_SUFFIXES
 from subframes.imaging.recordings.folder import in_order, sync
@@ -59,7 +59,7 @@ def _match_sidecar_to_video(path: Path, place: str) -> bool:
     if not frames:
         return False
     description, *lines = read_sidecar(sidecar_path(path))
-    with whole_file(sidecar_path(path)) as partial:
+    with atomic_write(sidecar_path(path)) as partial:
         sidecar = Sidecar(partial, **description)
         for line in lines:
             if "gap" in line:

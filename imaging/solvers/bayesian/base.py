@@ -8,14 +8,14 @@ import numpy as np
 
 from subframes.imaging.jit import Threads
 from subframes.imaging.solvers.base import Estimate, Solver
-from subframes.imaging.solvers.bayesian.posterior import Calibration, Spread
+from subframes.imaging.solvers.bayesian.posterior import VarianceAccumulator, VarianceWeights
 from subframes.imaging.solvers.bayesian.spectral_mask import SpectralMask
 from subframes.imaging.solvers.kernels.data_step import Sensing
 from subframes.imaging.solvers.kernels.volumes import planes_of
 
 
 class BayesianSolver(Solver):
-    calibration: Calibration
+    calibration: VarianceWeights
 
     def __init__(self, mask: np.ndarray, threads: int) -> None:
         self._threads = Threads(threads)
@@ -26,7 +26,7 @@ class BayesianSolver(Solver):
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         deviations = []
         for plane, mask in enumerate(self._masks):
-            spread = Spread() if posterior else None
+            spread = VarianceAccumulator() if posterior else None
             self._solve_plane(
                 plane, mask.sensing(measurement[plane], ceiling[plane]), self._frames[plane], spread
             )
@@ -38,5 +38,7 @@ class BayesianSolver(Solver):
         )
 
     @abstractmethod
-    def _solve_plane(self, plane: int, sensing: Sensing, frames: np.ndarray, spread: Spread | None) -> None:
+    def _solve_plane(
+        self, plane: int, sensing: Sensing, frames: np.ndarray, spread: VarianceAccumulator | None
+    ) -> None:
         """Fills the volume `frames`, and adds its last steps to `spread`."""

@@ -13,7 +13,7 @@ from numpy import float32
 from scipy.ndimage import uniform_filter
 
 
-class Calibration(NamedTuple):
+class VarianceWeights(NamedTuple):
     """Factors on each part, fitted to the errors on training clips. The first part alone covers badly."""
 
     within: float
@@ -24,7 +24,7 @@ class Calibration(NamedTuple):
     """All three grow as this power of T / 8."""
 
 
-class Spread:
+class VarianceAccumulator:
     """Gathers the last steps of one plane, as volumes of subframes."""
 
     STEPS = 4
@@ -45,7 +45,7 @@ class Spread:
         within = np.stack(self._within).mean(axis=0)[:, None]
         return [within, *(uniform_filter(part, (5, 1, 5)).clip(0) for part in (between, motion))]
 
-    def deviation(self, calibration: Calibration) -> np.ndarray:
+    def deviation(self, calibration: VarianceWeights) -> np.ndarray:
         *factors, power = calibration
         scale = (self._frames[0].shape[1] / 8) ** power
         return np.sqrt(sum(float32(scale * k) * part for k, part in zip(factors, self.parts(), strict=True)))

@@ -36,7 +36,7 @@ class SpectralMask:
         """`power` over that of a random binary mask. A blurred, translated mask codes fast changes weakly."""
         self.strength[0] = 1
         self.blur = mask_blur(mask)
-        self._openness = np.maximum(_blurred(self.codes[:, :, 0]), _NEARLY_CLOSED)
+        self._mask_sum = np.maximum(_blurred(self.codes[:, :, 0]), _NEARLY_CLOSED)
 
     def sensing(self, measurement: np.ndarray, ceiling: np.ndarray) -> Sensing:
         measured = volume_of(measurement * self._scale)
@@ -44,7 +44,7 @@ class SpectralMask:
 
     def still_guess(self, sensing: Sensing) -> tuple[np.ndarray, float]:
         """The blurred still image `(H, W)` that fits the measurement, and the mean square of its misfit."""
-        still = _blurred(sensing.measured) / self._openness
+        still = _blurred(sensing.measured) / self._mask_sum
         return still, float(np.mean(np.square(sensing.measured - self.codes[:, :, 0] * still[:, None])))
 
 

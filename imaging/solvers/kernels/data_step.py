@@ -40,7 +40,7 @@ class Sensing(NamedTuple):
     """`(H, B, W)`: a leaky sum of the misfits so far."""
 
 
-class Pull(NamedTuple):
+class DataStepParams(NamedTuple):
     """How hard a step pulls. The defaults project onto the data."""
 
     variance: np.ndarray
@@ -54,7 +54,7 @@ class Pull(NamedTuple):
 
 
 @kernel
-def data_step(first: int, end: int, sensing: Sensing, pull: Pull, volume: np.ndarray) -> None:
+def data_step(first: int, end: int, sensing: Sensing, pull: DataStepParams, volume: np.ndarray) -> None:
     """In place, on the rows of blocks from `first` to `end`."""
     _, count, width = volume.shape
     stack = np.empty((count, SIDE, SIDE), float32)
@@ -68,7 +68,7 @@ def data_step(first: int, end: int, sensing: Sensing, pull: Pull, volume: np.nda
 
 
 @subroutine
-def block_data_step(sensing: Sensing, pull: Pull, y: int, x: int, stack: np.ndarray) -> float:
+def block_data_step(sensing: Sensing, pull: DataStepParams, y: int, x: int, stack: np.ndarray) -> float:
     """In place, on the stack whose corner is `(y, x)`. Returns the mean square of the misfit before it."""
     count, mask = len(stack), sensing.mask
     first, first_spread, error = _bucket(sensing, pull, 0, y, x, stack)
@@ -97,23 +97,23 @@ def block_data_step(sensing: Sensing, pull: Pull, y: int, x: int, stack: np.ndar
 
 @subroutine
 def _bucket(
-    sensing: Sensing, pull: Pull, bucket: int, y: int, x: int, stack: np.ndarray
+    sensing: Sensing, pull: DataStepParams, bucket: int, y: int, x: int, stack: np.ndarray
 ) -> tuple[Block, Block, float]:
     """What the step must remove, that value's prior variance, and the mean square of the misfit."""
     corner = (y, bucket, x)
     measured = cut(sensing.measured, corner)
-    misfit, spread = measured, filled(pull.noise)
+    residual, spread = measured, filled(pull.noise)
     for k in range(len(stack)):
         code = cut(sensing.mask, (y, bucket * len(stack) + k, x))
-        misfit -= code * get(stack, k)
+        residual -= code * get(stack, k)
         spread += pull.variance[k] * code * code
     # A saturated pixel may push the estimate up, but never down.
     floor = where_below(measured, sensing.ceiling[bucket], -1e30, 0)
-    memory = _at_least(floor, pull.keep * cut(sensing.memory, corner) + misfit)
+    memory = _at_least(floor, pull.keep * cut(sensing.memory, corner) + residual)
     paste(sensing.memory, corner, memory)
-    removed = _at_least(floor, pull.of_memory * memory + pull.of_misfit * misfit)
-    misfit = _at_least(floor, misfit)
-    return removed, spread, mean(misfit * misfit)
+    removed = _at_least(floor, pull.of_memory * memory + pull.of_misfit * residual)
+    residual = _at_least(floor, residual)
+    return removed, spread, mean(residual * residual)
 
 
 @subroutine

@@ -76,12 +76,16 @@ class NetSolver(Solver):
         if is_baked or self._info.is_foreign:  # Nothing says how far a user's own model looks.
             most_side = max(size) + most_side
         self._tiling = Tiling(size, self._info.size_multiple, most_side)
-        masks, self._sparing = self._tiling.cut(self._layout.mask), None
+        masks, self._static_regions = self._tiling.cut(self._layout.mask), None
         if settings.still is not None:
-            from subframes.imaging.solvers.net.static_regions import Sparing  # SciPy is slow to import.
+            from subframes.imaging.solvers.net.static_regions import (
+                StaticRegionCache,  # SciPy is slow to import.
+            )
 
             any_size = providers.open_session(path, provider, threads, {"planes": 1})
-            self._sparing = Sparing(self._run_whole, any_size, self._layout.mask, settings.still, most_side)
+            self._static_regions = StaticRegionCache(
+                self._run_whole, any_size, self._layout.mask, settings.still, most_side
+            )
         del self._layout.mask  # The runner holds it as tiles.
         sizes = {"planes": 1, "height": masks.shape[-2], "width": masks.shape[-1]}
         session = providers.open_session(path, provider, threads, sizes)
@@ -100,15 +104,15 @@ class NetSolver(Solver):
         self.description = f"net, {name}, {self._info.precision}, {provider}"
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
-        run = self._sparing or self._run_whole
+        run = self._static_regions or self._run_whole
         knots = run(self._layout.measurement(measurement), self._layout.ceiling(ceiling))
         if not np.isfinite(knots.sum()):
             raise RunError(f"the network ({self.description}) gave NaN or infinite values")
         return Estimate(self._layout.frames(knots))
 
     def forget(self) -> None:
-        if self._sparing:
-            self._sparing.forget()
+        if self._static_regions:
+            self._static_regions.forget()
 
     def _run_whole(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         tiles = self._tiling.cut(measurement)

@@ -16,7 +16,7 @@ _MOST_SHARE = 0.6
 Run = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-class Sparing:
+class StaticRegionCache:
     """Works on `Layout`'s arrays. Each block is compared with the measurement that its frames came from,
     not with the latest, so that a slow drift adds up until it is noticed.
     """

@@ -7,7 +7,7 @@ from scipy.ndimage import correlate
 from subframes.imaging.camera.bayer import BAYER_ORDERS, mosaic_of, split_planes
 from subframes.imaging.isp.demosaic import demosaic
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
-from subframes.imaging.isp.tone_mapping import Display, DisplaySettings
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.isp.yuv import rgb_to_yuv420
 from subframes.imaging.jit import Threads
 
@@ -57,7 +57,7 @@ def test_a_plain_colour_holds_up_to_the_edges(order, height, width):
 def test_for_a_display_the_curve_comes_before_the_filters(order, height, width, transfer):
     # Many values are black or white, which takes the integer sums to their limits.
     rgb = np.random.default_rng(width).normal(1, 3, (1, height, width, 3))
-    display = Display(DisplaySettings(scale=3, white_balance=(2, 1, 1.5)), transfer)
+    display = ToneMapper(DisplaySettings(scale=3, white_balance=(2, 1, 1.5)), transfer)
     light = (rgb[0] * (2, 1, 1.5) / 3).clip(0, 1)
     expected = malvar(
         mosaic_of(255 * (linear_to_srgb(light) if transfer == "linear" else light), order), order
@@ -69,7 +69,7 @@ def test_for_a_display_the_curve_comes_before_the_filters(order, height, width, 
 def test_a_plain_area_gives_back_every_level_and_nonsense_is_clipped():
     light = np.array([*srgb_to_linear(np.arange(256) / 255), np.nan, -np.inf, np.inf])
     planes = np.broadcast_to(light[:, None, None, None], (259, 4, 2, 40))
-    frames = demosaic(planes, "RGGB", (4, 80), display=Display(DisplaySettings(scale=1), "linear"))
+    frames = demosaic(planes, "RGGB", (4, 80), display=ToneMapper(DisplaySettings(scale=1), "linear"))
     assert np.all([*range(256), 0, 0, 255] == frames.T)
 
 
@@ -84,14 +84,14 @@ def test_threads_change_nothing():
 def test_display_gives_back_every_level_of_a_video(transfer):
     levels = np.arange(256).reshape(1, 16, 16)
     light = 900 * (srgb_to_linear(levels / 255) if transfer == "linear" else levels / 255)
-    assert np.array_equal(Display(DisplaySettings(scale=900), transfer).encode(light), levels)
+    assert np.array_equal(ToneMapper(DisplaySettings(scale=900), transfer).encode(light), levels)
 
 
 def scales_for(brightness):
-    display, frames = Display(DisplaySettings(), "linear"), np.linspace(0, 1, 256).reshape(1, 16, 16)
+    display, frames = ToneMapper(DisplaySettings(), "linear"), np.linspace(0, 1, 256).reshape(1, 16, 16)
     scales = []
     for level in brightness:
-        display.follow(level * frames)
+        display.update(level * frames)
         scales.append(display.scale)
     return np.array(scales)
 
@@ -108,8 +108,8 @@ def test_the_scale_follows_a_lamp_at_once_and_dusk_slowly():
 
 def test_automatic_white_balance_removes_a_cast():
     frames = np.random.default_rng(0).random((2, 16, 16, 1)) * [0.5, 1, 0.7]
-    display = Display(DisplaySettings(white_balance="auto"), "linear")
-    display.follow(frames)
+    display = ToneMapper(DisplaySettings(white_balance="auto"), "linear")
+    display.update(frames)
     assert np.ptp(display.encode(frames), axis=-1).max() <= 1
 
 

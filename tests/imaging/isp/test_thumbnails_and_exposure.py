@@ -8,11 +8,11 @@ from helpers import scene_frames
 
 from subframes import Camera, InputError, make_mask
 from subframes.imaging.analysis.exposure import exposure_of
-from subframes.imaging.analysis.mask_check import MaskWatch
+from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.files.video.settings import VideoSettings
-from subframes.imaging.isp.thumbnails import measurement_thumbnail, thinned
+from subframes.imaging.isp.thumbnails import downsampled, measurement_thumbnail
 from subframes.imaging.recordings.video.clip_reader import Clip, recent_clips
 
 MASK = make_mask((8, 64, 96))
@@ -22,7 +22,7 @@ def test_saturation_is_counted_by_bucket():
     counts = np.full((2, 64, 96), 500, np.uint16)
     counts[:, :16] = 1000
     exposure = exposure_of(counts, Camera(MASK, buckets=2, white=(1000, 4000)))
-    assert (exposure.saturated, exposure.top, exposure.is_burnt) == (0.125, 4000, True)
+    assert (exposure.saturated, exposure.top, exposure.is_overexposed) == (0.125, 4000, True)
     assert {bin: share for bin, share in enumerate(exposure.histogram) if share} == {8: 0.75, 16: 0.25}
 
 
@@ -36,7 +36,7 @@ def test_floats_without_a_white_claim_no_saturation():
 @pytest.mark.parametrize("settings", [{}, {"bayer": "GRBG"}, {"buckets": 2, "black": (10, 90)}])
 def test_mask_health_tells_a_fit_from_a_fault_and_from_no_evidence(settings):
     camera = Camera(MASK, **settings)
-    frames, watch = scene_frames(8, camera.size, "bayer" in settings), MaskWatch(camera)
+    frames, watch = scene_frames(8, camera.size, "bayer" in settings), MaskMonitor(camera)
     assert watch.health(camera.counts_of(camera.forward(frames))).verdict == "fits"
     knocked = Camera(np.roll(MASK, 2, axis=2), **settings)
     assert "shifted by 0 rows and 2 columns" in watch.health(camera.counts_of(knocked.forward(frames))).cause
@@ -49,7 +49,7 @@ def test_thumbnails_keep_colours_and_buckets_apart():
     frames = np.broadcast_to(np.float32([1, 2, 3]), (2, 5, 8, 3))
     picture = measurement_thumbnail(camera.counts_of(camera.forward(frames)), camera)
     assert picture.shape == (3, 8, 3) and (picture == [2, 4, 6]).all()
-    assert thinned(np.zeros((2, 1080, 1920, 3), np.uint8)).shape == (2, 360, 640, 3)
+    assert downsampled(np.zeros((2, 1080, 1920, 3), np.uint8)).shape == (2, 360, 640, 3)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("000001.mp4", "h264"), ("000001.mkv", "ffv1")])

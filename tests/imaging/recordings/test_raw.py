@@ -180,7 +180,7 @@ def test_nothing_is_written_to_the_disk_under_a_mount_point(tmp_path):
     assert not writing.write(measurement(0)) and "nothing is mounted" in str(writing.error)
     writing.close()
     with pytest.raises(OSError, match="no longer mounted"):
-        RecordingFolder(tmp_path / "raw", device_of(tmp_path) + 1, None).hold()
+        RecordingFolder(tmp_path / "raw", device_of(tmp_path) + 1, None).lock()
     assert not list(tmp_path.iterdir())
 
 

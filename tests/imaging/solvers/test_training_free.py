@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from subframes import Camera, Reconstructor, make_mask, psnr, reconstruct, simulate
-from subframes.imaging.solvers.kernels.data_step import Pull, Sensing, data_step
+from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, data_step
 
 BAYESIAN = ["bayes", "bayes-wavelet"]
 every_method = pytest.mark.parametrize("method", [*BAYESIAN, "gap-tv"])
@@ -27,7 +27,7 @@ def test_the_data_step_is_the_gaussian_posterior_mean(count, buckets, seed):
     mask, measured = rng.random((8, buckets, count, 8), np.float32), rng.random((8, buckets, 8), np.float32)
     before, variance = rng.random((8, count, 8), np.float32), 0.1 + rng.random(count, np.float32)
     sensing = Sensing(mask.reshape(8, -1, 8), measured, np.full(buckets, 9, np.float32), 0 * measured)
-    data_step(0, 1, sensing, Pull(variance, 0.05), after := before.copy())
+    data_step(0, 1, sensing, DataStepParams(variance, 0.05), after := before.copy())
     code, x = mask[3, :, :, 5], before[3, :, 5]
     weights = np.linalg.solve(code * variance @ code.T + 0.05 * np.eye(buckets), measured[3, :, 5] - code @ x)
     assert np.allclose(after[3, :, 5], x + variance * (weights @ code), atol=5e-3)

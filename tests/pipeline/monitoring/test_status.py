@@ -60,8 +60,8 @@ def test_a_run_from_a_file_outlasts_an_observer_that_hangs(folder):
         "probe": {"type": "probes:Probe", "input": "source", "path": "probe.jsonl", "delay": 0.005},
         "watcher": WATCHER | {"input": "source", "hold": "never", "hang_seconds": 0.5},
     }
-    tally = run_nodes(folder, nodes)
-    assert tally.processed["probe"] == 50 and not tally.dropped and tally.restarts == {"watcher": 1}
+    stats = run_nodes(folder, nodes)
+    assert stats.processed["probe"] == 50 and not stats.dropped and stats.restarts == {"watcher": 1}
 
 
 def test_an_observer_has_no_say_in_the_graph(folder):

@@ -44,18 +44,18 @@ def test_a_cut_link_loses_no_raw_data_and_heals(folder):
         link.mend()
         wait_for(lambda: min(seen()[-1]["sequence"], raw_entries(far / "raw")[-1].sequence) > during)
         wait_for(lambda: len(jetson.events("healthy again")) == len(jetson.events("unhealthy")))
-        tally = jetson.stop()
+        stats = jetson.stop()
         # The server closes its files, and waits for the next run.
         wait_for(lambda: sum(not x["started"][1:] for x in server.events("stream changed")) == 2)
         assert not list(far.glob("raw/*.open.*")) and server.process.poll() is None
         server.stop()
-    everything = list(range(tally["captured"]["source"]))
+    everything = list(range(stats["captured"]["source"]))
     for host in (near, far):
         entries = raw_entries(host / "raw")
         assert [entry.sequence for entry in entries] == [entry.data[5, 5] for entry in entries] == everything
     assert accounted_for(far / "probe.jsonl") == everything
     assert all(line["low"] == line["high"] == line["sequence"] + 1 for line in seen())
-    assert set(tally["dropped"]) <= {"add>server", "add"} and tally["dropped"]["add>server"] > 0
+    assert set(stats["dropped"]) <= {"add>server", "add"} and stats["dropped"]["add>server"] > 0
 
 
 def test_a_file_goes_to_the_server_and_back_and_gives_the_same_frames(folder):

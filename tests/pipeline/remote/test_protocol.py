@@ -36,7 +36,7 @@ values = st.recursive(
     st.lists(arrays.arrays(st.sampled_from(["?", ">u2", "f4"]), arrays.array_shapes(min_side=0)), max_size=3)
 )
 def test_an_offer_arrives_as_it_left(masks):
-    pieces = encode_offer("run-1", True, SPEC.but(meta={"masks": masks, "gain": np.float32(2)}))
+    pieces = encode_offer("run-1", True, SPEC.replace(meta={"masks": masks, "gain": np.float32(2)}))
     offer = decode_offer(b"".join(pieces))
     assert (offer.run, offer.spec, offer.digest, offer.spec.meta["gain"]) == (
         "run-1",
@@ -70,7 +70,7 @@ def test_a_changed_offer_or_packet_is_refused_or_sound(data):
 @pytest.mark.parametrize(("run", "meta"), [("../up", {}), ("run", {"recording": "/srv/raw"})])
 def test_an_offer_cannot_name_a_path(run, meta):
     with pytest.raises(InputError):
-        decode_offer(b"".join(encode_offer(run, True, SPEC.but(meta=meta))))
+        decode_offer(b"".join(encode_offer(run, True, SPEC.replace(meta=meta))))
 
 
 def test_a_server_refuses_strangers_and_bad_messages_and_carries_on(folder):
@@ -143,7 +143,7 @@ def test_a_server_refuses_strangers_and_bad_messages_and_carries_on(folder):
         for change, payload, reason in [
             ({"size": 2**40}, [], "are due"),
             ({}, [memoryview(bytes(SPEC.nbytes + 1))], "more bytes"),
-            ({"part": 2}, frame(9), "run 3 of 2"),
+            ({"part": 2}, frame(9), "part 3 of 2"),
         ]:
             wait_for(lambda: (reply := peer.request(hello)) and reply.answer == "done")
             assert reason in peer.request(DATA.model_copy(update=change), payload).reason

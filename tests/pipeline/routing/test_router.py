@@ -55,7 +55,7 @@ class Rig:
             self.seen[name].append((arguments[1].sequence, "delivered"))
         else:
             gap = arguments[0]
-            self.seen[name] += [(gap.first + n, gap.place) for n in range(gap.length)]
+            self.seen[name] += [(gap.first + n, gap.dropped_at) for n in range(gap.length)]
         self.router.done(name)
         return True
 

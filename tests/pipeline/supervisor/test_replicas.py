@@ -24,7 +24,7 @@ PROBE = {"type": "probes:Probe", "input": "work", "path": "probe.jsonl"}
 
 
 class Chain:
-    """The router between a source, replicas that send `parts` runs for each message, and a sink."""
+    """The router between a source, replicas that send `parts` parts for each message, and a sink."""
 
     def __init__(self, replicas, parts, size, policy, live):
         spec = {"main": Spec("numbers", (1,), "uint8")}
@@ -35,57 +35,57 @@ class Chain:
         }
         links = [Link("source", "main", "work", "main", size, policy)]
         links.append(Link("work", "main", "sink", "main", size, "block"))
-        self.parts, self.seats, self.captured, self.down = parts, nodes["work"].seats, 0, set()
+        self.parts, self.replica_ids, self.captured, self.down = parts, nodes["work"].replica_ids, 0, set()
         self.credits, self.inbox, self.sent = defaultdict(deque), defaultdict(deque), Counter()
         self.memory, self.seen, self.dropped = {}, [], Counter()
         self.router = Router(Graph(nodes, links, Path()), self.receive, self.dropped)
-        for seat in ("source", *self.seats, "sink"):
-            self.router.open(seat)
+        for replica_id in ("source", *self.replica_ids, "sink"):
+            self.router.open(replica_id)
 
-    def receive(self, seat, verb, *arguments):
+    def receive(self, replica_id, verb, *arguments):
         if verb == protocol.CREDIT:
-            self.credits[seat].append(arguments[1])
+            self.credits[replica_id].append(arguments[1])
         elif verb != protocol.END:
-            self.inbox[seat].append(arguments[1:])
+            self.inbox[replica_id].append(arguments[1:])
 
-    def publish(self, seat, sequence, part):
-        slot = self.credits[seat].popleft()
-        self.memory[seat.partition("#")[0], slot] = sequence, part
-        self.router.publish(seat, "main", slot, Header(sequence, part, 0, 0, None, {}))
+    def publish(self, replica_id, sequence, part):
+        slot = self.credits[replica_id].popleft()
+        self.memory[replica_id.partition("#")[0], slot] = sequence, part
+        self.router.publish(replica_id, "main", slot, Header(sequence, part, 0, 0, None, {}))
 
-    def step(self, seat):
-        if seat == "source":
-            if self.credits[seat]:
-                self.publish(seat, self.captured, 0)
+    def step(self, replica_id):
+        if replica_id == "source":
+            if self.credits[replica_id]:
+                self.publish(replica_id, self.captured, 0)
                 self.captured += 1
             return False
-        if not self.inbox[seat]:
+        if not self.inbox[replica_id]:
             return False
-        *slot, item = self.inbox[seat][0]
-        assert not slot or self.memory["work" if seat == "sink" else "source", slot[0]] == item[:2]
-        if seat == "sink":
+        *slot, item = self.inbox[replica_id][0]
+        assert not slot or self.memory["work" if replica_id == "sink" else "source", slot[0]] == item[:2]
+        if replica_id == "sink":
             self.seen += [item[:2]] if slot else [(item.first + n, "gap") for n in range(item.length)]
-        elif slot and self.sent[seat] < self.parts:
-            if not self.credits[seat]:
+        elif slot and self.sent[replica_id] < self.parts:
+            if not self.credits[replica_id]:
                 return False
-            self.publish(seat, item.sequence, self.sent[seat])
-            self.sent[seat] += 1
+            self.publish(replica_id, item.sequence, self.sent[replica_id])
+            self.sent[replica_id] += 1
             return True
-        self.inbox[seat].popleft()
-        self.sent[seat] = 0
-        self.router.done(seat)
+        self.inbox[replica_id].popleft()
+        self.sent[replica_id] = 0
+        self.router.done(replica_id)
         return True
 
-    def kill(self, seat):
+    def kill(self, replica_id):
         """If it is down already, this is a start that failed."""
-        self.credits[seat].clear(), self.inbox[seat].clear(), self.down.add(seat)
-        self.sent[seat] = 0
-        self.router.close(seat, has_failed=False)
+        self.credits[replica_id].clear(), self.inbox[replica_id].clear(), self.down.add(replica_id)
+        self.sent[replica_id] = 0
+        self.router.close(replica_id, has_failed=False)
 
-    def revive(self, seat):
-        if seat in self.down:
-            self.down.remove(seat)
-            self.router.open(seat)
+    def revive(self, replica_id):
+        if replica_id in self.down:
+            self.down.remove(replica_id)
+            self.router.open(replica_id)
 
 
 moves = st.tuples(
@@ -107,14 +107,14 @@ moves = st.tuples(
 def test_order_is_kept_whichever_replica_is_first_or_dies(shape, moves):
     chain = Chain(*shape)
     for move, number in moves:
-        seat = chain.seats[number % len(chain.seats)]
+        replica_id = chain.replica_ids[number % len(chain.replica_ids)]
         if move in ("kill", "revive"):
-            getattr(chain, move)(seat)
+            getattr(chain, move)(replica_id)
         else:
-            chain.step(seat if move == "work" else move)
-    for seat in chain.seats:
-        chain.revive(seat)
-    while sum(chain.step(seat) for seat in (*chain.seats, "sink")):
+            chain.step(replica_id if move == "work" else move)
+    for replica_id in chain.replica_ids:
+        chain.revive(replica_id)
+    while sum(chain.step(replica_id) for replica_id in (*chain.replica_ids, "sink")):
         pass
     gaps = {sequence for sequence, part in chain.seen if part == "gap"}
     whole = [
@@ -137,9 +137,9 @@ def test_replicas_work_at_once_each_on_its_gpu_and_keep_the_order(folder, monkey
         "work": {"type": "probes:Overtaking", "input": "source", "marks": ".", "replicas": 3, "gpus": [2, 0]},
         "probe": PROBE,
     }
-    tally = run_nodes(folder, nodes)
+    stats = run_nodes(folder, nodes)
     lines = [line for line in json_lines(folder / "probe.jsonl") if "sequence" in line]
-    assert accounted_for(folder / "probe.jsonl") == list(range(40)) and tally.processed["work"] == 39
+    assert accounted_for(folder / "probe.jsonl") == list(range(40)) and stats.processed["work"] == 39
     assert all(
         line["low"] == line["sequence"] and len(line["notes"]["bulk"]) == 500_000 for line in lines[:3]
     )
@@ -168,10 +168,10 @@ def test_a_live_graph_outlasts_a_killed_replica_and_a_change_in_their_number(fol
         run.process.send_signal(signal.SIGHUP)
         run.wait_for_event("reloaded")
         assert [x["state"] for x in run.snapshot()["nodes"]["work"]["replicas"]] == ["running"] * 3
-        tally = run.stop()
-    assert tally["restarts"] == {"work": 1} and not tally["dropped"], json.dumps(tally)
+        stats = run.stop()
+    assert stats["restarts"] == {"work": 1} and not stats["dropped"], json.dumps(stats)
     values = [line["low"] for line in json_lines(folder / "probe.jsonl") if "low" in line]
-    assert values == list(range(tally["captured"]["source"]))
+    assert values == list(range(stats["captured"]["source"]))
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,8 @@ def test_a_file_source_waits_for_its_slowest_consumer(folder):
     nodes = counter(count=60) | {"add": {"type": "probes:Add", "input": "source", "amount": 100}}
     nodes |= probe("source", "slow", delay=0.01, queue={"size": 1})
     nodes |= probe({"left": "add", "right": "add.negated"}, "pair", type="probes:PairProbe")
-    tally = run_nodes(folder, nodes)
-    assert not tally.dropped and tally.captured == {"source": 60}
+    stats = run_nodes(folder, nodes)
+    assert not stats.dropped and stats.captured == {"source": 60}
     assert [(x["low"], x["high"]) for x in messages(folder / "slow.jsonl")] == [(n, n) for n in range(60)]
     pair = messages(folder / "pair.jsonl")
     assert [x["low"] for x in pair if x["input"] == "left"] == list(range(100, 160))

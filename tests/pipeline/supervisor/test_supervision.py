@@ -38,12 +38,12 @@ def test_a_message_that_keeps_killing_a_node_is_skipped_and_counted(folder, how)
         "hang_seconds": 0.7,
         "queue": {"size": 20},
     }
-    tally = run_nodes(
+    stats = run_nodes(
         folder, {"source": SOURCE | {"count": 12}, "faulty": faulty, "probe": PROBE | {"input": "faulty"}}
     )
     assert accounted_for(folder / "probe.jsonl") == list(range(12))
     assert [line["low"] for line in seen(folder)] == [n for n in range(12) if n != 3]
-    assert tally.dropped == {"faulty": 1} and tally.restarts == {"faulty": 3}
+    assert stats.dropped == {"faulty": 1} and stats.restarts == {"faulty": 3}
 
 
 def test_a_hang_fails_a_run_from_a_file(folder):
@@ -58,13 +58,13 @@ def test_a_restarted_camera_leaves_a_gap_as_long_as_it_was_away(folder):
         wait_for(lambda: raw_entries(folder / "raw"))
         os.kill(run.pid_of("source"), signal.SIGKILL)
         wait_for(lambda: any("length" in entry._fields for entry in raw_entries(folder / "raw")[:-1]))
-        tally = run.stop()
+        stats = run.stop()
     entries = raw_entries(folder / "raw")
     assert [entry.sequence for entry in entries[1:]] == [entry.end for entry in entries[:-1]]
     assert (
         entries[-1].end
-        == tally["captured"]["source"]
-        == tally["processed"]["raw"] + tally["dropped"]["source"]
+        == stats["captured"]["source"]
+        == stats["processed"]["raw"] + stats["dropped"]["source"]
     )
     assert (entries[-1].monotonic_ns - entries[0].monotonic_ns) / 1e9 == pytest.approx(
         entries[-1].sequence / 30, abs=0.3
@@ -95,9 +95,9 @@ def test_a_reload_replaces_only_what_changed_and_a_bad_config_changes_nothing(fo
             2,
         )
         assert reload({}, "reloaded", 2)["stopped"] == ["extra"]
-        tally = run.stop()
-    captured = tally["captured"]["source"]
-    assert not tally["dropped"] and [entry.sequence for entry in raw_entries(folder / "raw")] == list(
+        stats = run.stop()
+    captured = stats["captured"]["source"]
+    assert not stats["dropped"] and [entry.sequence for entry in raw_entries(folder / "raw")] == list(
         range(captured)
     )
     assert [line["sequence"] for line in seen(folder)] == list(range(captured))

@@ -8,10 +8,10 @@ from numpy import float32
 from subframes.imaging.solvers.bayesian.base import BayesianSolver
 from subframes.imaging.solvers.bayesian.dct import constants as fitted
 from subframes.imaging.solvers.bayesian.dct.prior import Prior
-from subframes.imaging.solvers.bayesian.dct.sweep import Evidence, Step, settle, sweep
-from subframes.imaging.solvers.bayesian.posterior import Calibration, Spread
+from subframes.imaging.solvers.bayesian.dct.sweep import Evidence, Step, final_projection, sweep
+from subframes.imaging.solvers.bayesian.posterior import VarianceAccumulator, VarianceWeights
 from subframes.imaging.solvers.kernels.blocks import SIDE
-from subframes.imaging.solvers.kernels.data_step import Pull, Sensing
+from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing
 from subframes.imaging.solvers.settings import SolverSettings
 
 DEFAULT_STEPS = 16
@@ -37,7 +37,7 @@ class BayesSolver(BayesianSolver):
             DEFAULT_STEPS * (1 + fitted.STEPS_BY_MASK_BLUR * self._masks[0].blur)
         )
         self.description = f"bayes, {self._steps} steps"
-        self.calibration = Calibration(0.008, 12.8 * (self._steps / DEFAULT_STEPS) ** 0.4, 0.155, 1.4)
+        self.calibration = VarianceWeights(0.008, 12.8 * (self._steps / DEFAULT_STEPS) ** 0.4, 0.155, 1.4)
         self._priors = [Prior(plane) for plane in self._masks]
         _, height, subframes, width = self._frames.shape
         self._iterates = np.empty((2, height, subframes, width), float32)
@@ -46,16 +46,18 @@ class BayesSolver(BayesianSolver):
             np.empty((rows, subframes, SIDE, SIDE), float32), *np.empty((2, rows, columns), float32)
         )
 
-    def _solve_plane(self, plane: int, sensing: Sensing, frames: np.ndarray, spread: Spread | None) -> None:
+    def _solve_plane(
+        self, plane: int, sensing: Sensing, frames: np.ndarray, spread: VarianceAccumulator | None
+    ) -> None:
         mask, prior = self._masks[plane], self._priors[plane]
         # A short run overshoots to get far. A long one would start to oscillate, so it does not.
-        haste = min(1, DEFAULT_STEPS / self._steps) ** 2
-        gain = prior.gain * (1 + fitted.GAIN_BY_HASTE * haste)
+        overshoot = min(1, DEFAULT_STEPS / self._steps) ** 2
+        gain = prior.gain * (1 + fitted.GAIN_BY_OVERSHOOT * overshoot)
         still, still_misfit = mask.still_guess(sensing)
         contrast = max(still_misfit / _USUAL_STILL_MISFIT, _LEAST_CONTRAST)
         last_level = (
             fitted.LAST_LEVEL
-            * (1 + fitted.LAST_LEVEL_BY_HASTE * haste)
+            * (1 + fitted.LAST_LEVEL_BY_OVERSHOOT * overshoot)
             * contrast**fitted.LAST_LEVEL_BY_CONTRAST
         )
         motion_unit = fitted.LEAST_MOTION * fitted.MOTION_UNIT * contrast**fitted.MOTION_UNIT_BY_CONTRAST
@@ -69,7 +71,7 @@ class BayesSolver(BayesianSolver):
             progress = index / max(self._steps - 1, 1)
             level = fitted.FIRST_LEVEL ** (1 - progress) * last_level**progress
             step_noise = _LEAST_NOISE + fitted.STEP_NOISE_WEIGHT * noise / level
-            pull = Pull(prior.variance, step_noise, fitted.MEMORY, of_memory=gain, of_misfit=0.0)
+            pull = DataStepParams(prior.variance, step_noise, fitted.MEMORY, of_memory=gain, of_misfit=0.0)
             step = Step(
                 top=_SHIFTS[index % SIDE],
                 left=(_SIDEWAYS[index % SIDE] + _SHIFTS[index // SIDE % SIDE]) % SIDE,
@@ -81,11 +83,11 @@ class BayesSolver(BayesianSolver):
                 prior=prior.coefficients * np.sqrt((activity + fitted.LEAST_ACTIVITY) / _USUAL_ACTIVITY),
             )
             model = (step, prior.tables, fitted.SHRINKAGE)
-            self._threads.run(sweep, len(evidence.misfit), sensing, pull, *model, now, before, evidence)
+            self._threads.run(sweep, len(evidence.residual), sensing, pull, *model, now, before, evidence)
             now, before = before, now
-            activity = evidence.activity.sum(axis=0) / float32(evidence.misfit.size)
+            activity = evidence.activity.sum(axis=0) / float32(evidence.residual.size)
             if 2 * index <= self._steps:  # Later the estimate starts to absorb the noise.
-                noise = _sensor_noise(evidence.misfit[shows_noise])
+                noise = _sensor_noise(evidence.residual[shows_noise])
             if index >= self._steps - averaged:
                 frames += now
             if spread and index >= self._steps - spread.STEPS:
@@ -93,11 +95,13 @@ class BayesSolver(BayesianSolver):
                 margins = (step.top, SIDE - step.top), (step.left, SIDE - step.left)
                 spread.add(now, np.pad(by_pixel, margins, "edge"))
         frames /= averaged
-        pull = Pull(
+        pull = DataStepParams(
             prior.variance,
             _LEAST_NOISE + fitted.FINAL_NOISE_WEIGHT * noise / (contrast * _USUAL_STILL_MISFIT),
         )
-        self._threads.run(settle, len(frames) // SIDE, sensing, pull, prior.tables.temporal_basis, frames)
+        self._threads.run(
+            final_projection, len(frames) // SIDE, sensing, pull, prior.tables.temporal_basis, frames
+        )
 
 
 def _shows_noise(sensing: Sensing) -> np.ndarray:

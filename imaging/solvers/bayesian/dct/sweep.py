@@ -21,7 +21,7 @@ from subframes.imaging.solvers.kernels.blocks import (
     put,
     where_below,
 )
-from subframes.imaging.solvers.kernels.data_step import Pull, Sensing, block_data_step
+from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, block_data_step
 from subframes.imaging.solvers.kernels.temporal_dct import to_frames, to_spectra
 
 # The slab's gain is 1 long before this, and the cube of a much larger ratio overflows.
@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
 
     activity: np.ndarray
     """`(rows, K, 8, 8)`: the sum of each coefficient's gain."""
-    misfit: np.ndarray
+    residual: np.ndarray
     """`(rows, columns)`: each block's mean square."""
     variance: np.ndarray
     """`(rows, columns)`: the posterior variance of each block's pixels, up to a constant."""
@@ -60,7 +60,7 @@ def sweep(
     first: int,
     end: int,
     sensing: Sensing,
-    pull: Pull,
+    pull: DataStepParams,
     step: Step,
     tables: Tables,
     shrinkage: Shrinkage,
@@ -76,7 +76,7 @@ def sweep(
         activity = evidence.activity[row]
         for k in range(count):
             put(activity, k, filled(0))
-        for column in range(evidence.misfit.shape[1]):
+        for column in range(evidence.residual.shape[1]):
             x = step.left + SIDE * column
             for t in range(count):
                 latest = cut(now, (y, t, x))
@@ -84,9 +84,9 @@ def sweep(
             to_spectra(tables.temporal_basis, frames, spectra)
             grade = _motion_grade(spectra, step, tables)
             brightness = mean(get(spectra, 0))
-            misfit = block_data_step(sensing, pull, y, x, spectra)
-            level = step.level + step.bright_level * brightness**2 + shrinkage.misfit_weight * misfit
-            evidence.misfit[row, column] = misfit
+            residual = block_data_step(sensing, pull, y, x, spectra)
+            level = step.level + step.bright_level * brightness**2 + shrinkage.misfit_weight * residual
+            evidence.residual[row, column] = residual
             evidence.variance[row, column] = _shrink_spectra(
                 spectra, level, grade, step, tables, shrinkage, activity
             )
@@ -98,7 +98,9 @@ def sweep(
 
 
 @kernel
-def settle(first: int, end: int, sensing: Sensing, pull: Pull, basis: np.ndarray, volume: np.ndarray) -> None:
+def final_projection(
+    first: int, end: int, sensing: Sensing, pull: DataStepParams, basis: np.ndarray, volume: np.ndarray
+) -> None:
     """A data step alone, in place, on a volume of subframes."""
     _, count, width = volume.shape
     frames, spectra = np.empty((count, SIDE, SIDE), float32), np.empty((count, SIDE, SIDE), float32)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy import float32
 
 from subframes.imaging.solvers.bayesian.base import BayesianSolver
-from subframes.imaging.solvers.bayesian.posterior import Calibration, Spread
+from subframes.imaging.solvers.bayesian.posterior import VarianceAccumulator, VarianceWeights
 from subframes.imaging.solvers.bayesian.spectral_mask import temporal_basis
 from subframes.imaging.solvers.bayesian.wavelet.transform import Wavelet
-from subframes.imaging.solvers.bayesian.wavelet.variational import Beliefs, noise_variance
+from subframes.imaging.solvers.bayesian.wavelet.variational import VariationalState, noise_variance
 from subframes.imaging.solvers.kernels.blocks import SIDE
-from subframes.imaging.solvers.kernels.data_step import Pull, Sensing, data_step
+from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, data_step
 from subframes.imaging.solvers.settings import SolverSettings
 
 DEFAULT_STEPS = 20
@@ -37,8 +37,8 @@ _AVERAGED_SHARE = 5
 _STEPS_AT_FULL_PACE, _TOLERATED_RISE, _BRAKE = 40, 1.05, 0.6
 # Left alone, the variances of frequencies that carry little shrink for ever, and these then stop moving.
 _LEAST_VARIANCE, _LEAST_VARIANCE_SHARE = 1e-9, 0.02
-_CALIBRATION = Calibration(0.1, 6.3, 0.28, 1.1)
-_PAPER_CALIBRATION = Calibration(0.4, 1.0, 1.9, 0.67)
+_CALIBRATION = VarianceWeights(0.1, 6.3, 0.28, 1.1)
+_PAPER_CALIBRATION = VarianceWeights(0.4, 1.0, 1.9, 0.67)
 
 
 class BayesWaveletSolver(BayesianSolver):
@@ -56,7 +56,9 @@ class BayesWaveletSolver(BayesianSolver):
         self._first_slab = _FIRST_SLAB * coarseness * frequency**_FIRST_SLAB_BY_FREQUENCY
         self._first_slab[0, 0] = 4.0**LEVELS  # A white scene's scaling coefficient, squared.
 
-    def _solve_plane(self, plane: int, sensing: Sensing, frames: np.ndarray, spread: Spread | None) -> None:
+    def _solve_plane(
+        self, plane: int, sensing: Sensing, frames: np.ndarray, spread: VarianceAccumulator | None
+    ) -> None:
         mask = self._masks[plane]
         power = np.maximum(mask.power, 1e-6)
         spectra, total = np.zeros_like(frames), np.zeros_like(frames)
@@ -64,7 +66,7 @@ class BayesWaveletSolver(BayesianSolver):
         damped, views = spectra.copy(), np.empty_like(frames)
         variances = np.empty_like(frames) if spread else None
         variance, noise = self._first_variance, _FIRST_NOISE
-        beliefs = Beliefs(frames.shape, LEVELS, self._as_paper, self._first_slab)
+        beliefs = VariationalState(frames.shape, LEVELS, self._as_paper, self._first_slab)
         averaged = max(1, round(self._steps / _AVERAGED_SHARE))
         pace, energy = min(1, _STEPS_AT_FULL_PACE / self._steps), np.inf
         for index in range(self._steps):
@@ -74,7 +76,9 @@ class BayesWaveletSolver(BayesianSolver):
             earlier = spectra
             views[:] = spectra
             damping = noise + _DARK_PIXEL_DAMPING * expected_misfit
-            self._data_step(sensing, Pull(variance.astype(float32), damping, keep, _GAIN, 0.0), views)
+            self._data_step(
+                sensing, DataStepParams(variance.astype(float32), damping, keep, _GAIN, 0.0), views
+            )
             energy, earlier_energy = float(np.vdot(sensing.memory, sensing.memory)), energy
             if index >= _STEPS_BEFORE_LEARNING and energy > _TOLERATED_RISE * earlier_energy:
                 pace *= _BRAKE
@@ -112,10 +116,10 @@ class BayesWaveletSolver(BayesianSolver):
             if spread and variances is not None and index >= self._steps - spread.STEPS:
                 spread.add(self._to_frames @ spectra, np.roll(_in_pixels(variances), -shift, (0, 1)))
         total /= averaged
-        self._data_step(sensing, Pull(variance.astype(float32), noise), total)
+        self._data_step(sensing, DataStepParams(variance.astype(float32), noise), total)
         np.matmul(self._to_frames, total, out=frames)
 
-    def _data_step(self, sensing: Sensing, pull: Pull, spectra: np.ndarray) -> None:
+    def _data_step(self, sensing: Sensing, pull: DataStepParams, spectra: np.ndarray) -> None:
         self._threads.run(data_step, len(spectra) // SIDE, sensing, pull, spectra)
 
 

@@ -27,7 +27,7 @@ def noise_variance(count: float, squared_error: float) -> float:
     return (VAGUE * _NOISE_UNIT + squared_error / 2) / (VAGUE + count / 2)
 
 
-class Beliefs:
+class VariationalState:
     """With `as_paper`, a level of the 3-D tree shares its parameters. Else each plane's band has its own."""
 
     def __init__(self, shape: tuple[int, ...], levels: int, as_paper: bool, slab: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from subframes import Camera, make_mask, psnr, reconstruct
 from subframes.imaging.jit import Threads
 from subframes.imaging.solvers.bayesian.wavelet.transform import Wavelet
 from subframes.imaging.solvers.bayesian.wavelet.tree import bands_of
-from subframes.imaging.solvers.bayesian.wavelet.variational import Beliefs, noise_variance
+from subframes.imaging.solvers.bayesian.wavelet.variational import VariationalState, noise_variance
 
 pytestmark = pytest.mark.filterwarnings("ignore:Level value")
 SHAPE, LEVELS = (16, 4, 16), 2
@@ -75,7 +75,7 @@ def test_the_updates_rest_where_the_literal_ones_do():
         list(literal.updates())
     assert noise_variance(1024, literal.squared_error()) == pytest.approx(literal.noise[1] / literal.noise[0])
 
-    beliefs = Beliefs(SHAPE, LEVELS, as_paper=True, slab=np.ones(4) / literal.alpha[:, None])
+    beliefs = VariationalState(SHAPE, LEVELS, as_paper=True, slab=np.ones(4) / literal.alpha[:, None])
     beliefs.on[:], beliefs._is_learned = literal.on.reshape(SHAPE), True
     log_pi = literal.log_pi[[band.level for band in beliefs.bands], None].repeat(4, axis=1)
     beliefs._log_on, beliefs._log_off = log_pi[..., 0], log_pi[..., 1]
