@@ -8,11 +8,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, ValidationError, ValidationInfo
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
 from subframes.errors import suggestion
 
 Keys = tuple[str | int, ...]
+
+
+class Settings(BaseModel):
+    """The base of all settings: they cannot change, and unknown keys, NaN and infinity are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def resolve_path(value: object, info: ValidationInfo) -> Path:

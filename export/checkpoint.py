@@ -14,6 +14,7 @@ from subframes.export.network.layers import rounding_limits, roundings
 from subframes.export.network.learned_mask import LearnedMask
 from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
+from subframes.formats import check_version
 from subframes.imaging.files.atomic import atomic_write
 
 FORMAT_VERSION = 2
@@ -53,10 +54,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     content = load_tensors(path)
     if not isinstance(content, dict) or "subframes_checkpoint" not in content:
         raise InputError(f"{path}: is not a checkpoint written by `subframes train`")
-    if content["subframes_checkpoint"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: has checkpoint format {content['subframes_checkpoint']}; upgrade subframes"
-        )
+    check_version(path, "checkpoint", content["subframes_checkpoint"], FORMAT_VERSION)
     network = UnrolledNetwork(NetworkSettings(**content["settings"]))
     network.load_state_dict(content["weights"])
     modules = roundings(network)

@@ -8,18 +8,17 @@ from time import monotonic_ns, sleep
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from subframes.pipeline.streams import MAIN, Capture, Gap, Message, Spec
+from subframes.settings import Settings
 
 if TYPE_CHECKING:
     from subframes.pipeline.outputs import Outputs
 
 
-class Params(BaseModel):
+class Params(Settings):
     """A node's settings: its keys in the YAML, other than those that every node has."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Resume(NamedTuple):

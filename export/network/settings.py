@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from subframes.settings import Settings
 
 
-class NetworkSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class NetworkSettings(Settings):
     subframes: int = Field(default=8, ge=2, le=64)
     stages: int = Field(ge=1, le=100)
     history: int = Field(default=2, ge=0, le=10)

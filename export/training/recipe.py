@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from subframes.settings import Settings
 
 
-class Recipe(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Recipe(Settings):
     steps: int = Field(default=60_000, ge=1)
     batch: int = Field(default=8, ge=1, le=1024)
     crop: int = Field(default=64, ge=16, le=1024, multiple_of=8)

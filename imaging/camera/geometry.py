@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 from subframes.errors import InputError
 from subframes.imaging.camera.bayer import BayerOrder, shifted_order
 from subframes.imaging.camera.masks import check_mask_shape
+from subframes.settings import Settings
 
 BucketLayout = Literal["stacked", "side-by-side", "top-bottom", "alternate-columns", "alternate-rows"]
 Region = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]
@@ -65,10 +66,8 @@ class Readout(BaseModel):
         )
 
 
-class Geometry(BaseModel):
+class Geometry(Settings):
     """A camera's keys that change its mask. Mask and `bayer` are given for the whole sensor, unmirrored."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The sensor's height and width, for a mask that is a tile to be repeated."""

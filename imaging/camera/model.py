@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from subframes.errors import InputError
 from subframes.imaging.camera.bayer import BayerOrder, mosaic_of, plane_size
 from subframes.imaging.camera.geometry import Geometry, Readout
 from subframes.imaging.camera.masks import normalise_mask
 from subframes.imaging.isp.srgb import Transfer
+from subframes.settings import Settings
 
 PerBucket = float | tuple[float, float]
 
@@ -20,10 +21,8 @@ def _upper_case(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
-class SensorSettings(BaseModel):
+class SensorSettings(Settings):
     """Everything about a camera but its mask."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     bayer: Annotated[BayerOrder | None, BeforeValidator(_upper_case)] = None
     fps: float = Field(default=30, gt=0)

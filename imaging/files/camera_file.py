@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from subframes.errors import InputError, SettingError, error_key, no_such_file
+from subframes.formats import check_version
 from subframes.imaging.camera.geometry import Geometry
 from subframes.imaging.camera.masks import normalise_mask
 from subframes.imaging.camera.model import Camera, SensorSettings
@@ -162,8 +163,7 @@ def _stored_description(path: Path) -> dict[str, Any]:
             raise InputError(
                 f"{path}: the variable `subframes` is not a description of its camera"
             ) from error
-        if version > DESCRIPTION_VERSION:
-            raise InputError(f"{path}: has description format {version}; upgrade subframes")
+        check_version(path, "description", version, DESCRIPTION_VERSION)
         return description
     if holds(path, "orig") and open_frames(path).dtype == np.uint8:
         # The field's test files: 8-bit video put straight through the mask.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from subframes.errors import InputError, no_such_file
 from subframes.imaging.camera.masks import MAX_SUBFRAMES
@@ -19,16 +19,14 @@ from subframes.imaging.files.camera_file import camera_for, described_camera, sc
 from subframes.imaging.files.image_formats import dump_array
 from subframes.imaging.files.lazy_array import Axes
 from subframes.imaging.recordings.raw.format import Measurement
-from subframes.settings import Moment
+from subframes.settings import Moment, Settings
 
 # A mask this small beside its frames can only be meant as a tile.
 _LARGEST_TILE, _LEAST_REPEATS = 16, 4
 
 
-class DumpSettings(BaseModel):
+class DumpSettings(Settings):
     """Frames without a header."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     format: FormatName | None = None
     stride: int | None = Field(default=None, ge=1, le=2**20)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError
+from subframes.formats import check_version
 
 FORMAT_VERSION = 1
 _OWN_KEYS = ("sequence", "first_frame", "gap")
@@ -26,8 +27,7 @@ def read_sidecar(path: Path, most_lines: int | None = None) -> list[dict[str, An
         version = lines[0]["subframes_sidecar"]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path}: is damaged, or not a sidecar") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path}: has sidecar format {version}; upgrade subframes")
+    check_version(path, "sidecar", version, FORMAT_VERSION)
     return lines
 
 

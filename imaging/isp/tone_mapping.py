@@ -6,9 +6,10 @@ import math
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import PositiveFloat
 
 from subframes.imaging.isp.srgb import Transfer, linear_to_srgb
+from subframes.settings import Settings
 
 CURVE_STEPS = 4095  # Enough that the steepest part of the sRGB curve skips no 8-bit level.
 
@@ -20,9 +21,7 @@ _RISE, _FALL = 1.06, 0.996  # The most it moves in one measurement, unless the f
 _BALANCE_MEMORY = 300  # Measurements.
 
 
-class DisplaySettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class DisplaySettings(Settings):
     scale: PositiveFloat | Literal["auto"] = "auto"
     """The subframe value that shows as white."""
     white_balance: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Literal["auto"] = (1, 1, 1)

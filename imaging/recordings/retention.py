@@ -9,18 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
 from subframes.errors import InputError
 from subframes.imaging.files.sidecar import sidecar_path
 from subframes.imaging.recordings.folder import RecordingFolder, boot_id, in_order
 from subframes.logs import log
-from subframes.settings import Duration, Size
+from subframes.settings import Duration, Settings, Size
 
 
-class RetentionSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class RetentionSettings(Settings):
     max_age: Duration | None = None
     max_size: Size | None = None
     min_free: Size | None = None

@@ -8,19 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.isp.srgb import srgb_to_linear
+from subframes.settings import Settings
 
 BUILT_IN_EXPOSURES = 30
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)
 
 
-class SensorNoise(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class SensorNoise(Settings):
     noise: float = Field(default=0, ge=0)
     """The standard deviation of read noise, as a fraction of one subframe's white."""
     photons: float | None = Field(default=None, gt=0, le=1e12)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from subframes.settings import Settings
 
 Method = Literal["auto", "net", "bayes", "bayes-wavelet", "gap-tv"]
 Provider = Literal["auto", "tensorrt", "cuda", "cpu"]
 Precision = Literal["fp32", "fp16", "int8"]
 
 
-class SolverSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class SolverSettings(Settings):
     method: Method = "auto"
     model: str = "fast"
     """The name of a shipped model, or the path of an ONNX artifact."""

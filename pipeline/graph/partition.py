@@ -109,7 +109,7 @@ def _sender(
     classes = [load_node_class(path, document.folder) if path else Node for path in paths]
     preferences = {x.prefers for x in classes if not issubclass(x, Observer)}
     traits = {
-        "keeps_master_copy": any(x.is_raw_recorder for x in classes),
+        "is_raw_recorder": any(x.is_raw_recorder for x in classes),
         "prefers": preferences.pop() if len(preferences) == 1 else None,
     }
     queues = [read_queue(document, name) for name in consumers]
@@ -118,7 +118,7 @@ def _sender(
         size=max((queue.size for queue in queues if queue.size), default=None),
         policy="block" if "block" in policies else None,
     )
-    settings["buffer_while_disconnected"] = traits["keeps_master_copy"] or "block" in policies
+    settings["buffer_while_disconnected"] = traits["is_raw_recorder"] or "block" in policies
     inputs = {MAIN: (crossing.producer, crossing.port)}
     entry = _entry(Sender, "send", settings, inputs, queue, consumers[0])
     return replace(entry, node_class=type("Sender", (Sender,), traits))

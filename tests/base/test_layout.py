@@ -1,8 +1,9 @@
 import ast
-import re
 from pathlib import Path
 
 import pytest
+from setuptools import Distribution
+from setuptools.config.pyprojecttoml import apply_configuration
 
 import subframes
 
@@ -33,12 +34,12 @@ def test_imports_run_one_way(folder):
     assert folder == "export" or not {"torch", "onnx"} & {name[0] for name in modules}
 
 
-def test_every_package_goes_into_the_wheel():
-    listed = set(
-        re.findall(r'^    "subframes\.([\w.]+)",$', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
-    )
+def test_every_package_goes_into_the_wheel(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    distribution = apply_configuration(Distribution(), "pyproject.toml")
+    distribution.set_defaults()
     folders = {path.parent.relative_to(ROOT) for top in MAY_IMPORT for path in (ROOT / top).rglob("*.py")}
-    assert {".".join(folder.parts) for folder in folders} <= listed
+    assert {".".join(("subframes", *folder.parts)) for folder in folders} <= set(distribution.packages)
 
 
 def test_the_public_names_exist():

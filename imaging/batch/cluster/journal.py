@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from pydantic import BaseModel, NonNegativeInt
 
 from subframes.errors import InputError
+from subframes.formats import check_version
 from subframes.imaging.batch.cluster.resumable_file import ResumableFile, claim_resumable
 from subframes.imaging.batch.convert import Target, description_of
 from subframes.imaging.camera.model import Camera
@@ -111,8 +112,7 @@ class Journal:
             return
         try:
             head = json.loads(first)
-            if head["subframes_resume"] > FORMAT_VERSION:
-                raise InputError(f"{self.path}: has format {head['subframes_resume']}; upgrade subframes")
+            check_version(self.path, "resume", head["subframes_resume"], FORMAT_VERSION)
             self.mark = self._saved = (
                 ResumePoint() if last == first else ResumePoint.model_validate_json(last)
             )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from subframes.errors import InputError
+from subframes.settings import Settings
 
 Codec = Literal["h264", "ffv1"]
 CODEC_SUFFIXES: dict[Codec, tuple[str, ...]] = {"h264": (".mp4", ".mkv", ".mov"), "ffv1": (".mkv",)}
@@ -15,9 +16,7 @@ VIDEO_SUFFIXES = CODEC_SUFFIXES["h264"]
 KEY_FRAME_INTERVAL = 120
 
 
-class VideoSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class VideoSettings(Settings):
     codec: Codec = "h264"
     fps: float = Field(default=30, ge=0.1, le=1000)
     """The playback rate. True times are in the sidecar."""

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError, no_such_file
+from subframes.formats import NewerFormatError
 from subframes.imaging.recordings.folder import in_order, segment_number
 from subframes.imaging.recordings.raw.format import OPEN_SUFFIX, Entry
-from subframes.imaging.recordings.raw.segment_reader import CutShortError, NewerFormatError, Segment
+from subframes.imaging.recordings.raw.segment_reader import CutShortError, Segment
 from subframes.logs import log
 
 

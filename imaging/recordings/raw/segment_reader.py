@@ -25,6 +25,7 @@ from mcap.stream_reader import breakup_chunk
 from mcap.writer import MCAP0_MAGIC
 
 from subframes.errors import InputError
+from subframes.formats import check_version
 from subframes.imaging.recordings.raw import format as raw_format
 from subframes.imaging.recordings.raw.format import Entry, Measurement, Missing
 
@@ -39,10 +40,6 @@ _MOST_NOTE_BYTES = 2**21
 
 class CutShortError(InputError):
     """The file ends before its first measurement."""
-
-
-class NewerFormatError(InputError):
-    """It is whole, but a later release wrote it."""
 
 
 class ChunkPlace(NamedTuple):
@@ -146,10 +143,7 @@ class Segment:
             if offset > self._size():
                 raise CutShortError(f"{self.path}: is cut short before its first measurement")
         self.description: dict[str, Any] = json.loads(self._attachment(*places[1], raw_format.DESCRIPTION))
-        if self.description["format"] > raw_format.FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{self.path}: has recording format {self.description['format']}; upgrade subframes"
-            )
+        check_version(self.path, "recording", self.description["format"], raw_format.FORMAT_VERSION)
         self.shape, self.dtype = tuple(self.description["shape"]), np.dtype(self.description["dtype"])
         self._frame_bytes = int(np.prod(self.shape)) * self.dtype.itemsize
         self._mask_place, self._first_chunk, self.end_of_chunks = places[2], offset, offset

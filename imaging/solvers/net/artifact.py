@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from subframes.errors import InputError
+from subframes.formats import check_version
 from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.solvers.settings import Precision
 
@@ -46,8 +47,8 @@ class ArtifactInfo(BaseModel):
         if METADATA_KEY not in metadata:
             raise InputError(f"{path}: was not made by `subframes export`, so its inputs are unknown")
         try:
-            if (version := _Versioned.model_validate_json(metadata[METADATA_KEY]).format) > FORMAT_VERSION:
-                raise InputError(f"{path}: has artifact format {version}; upgrade subframes")
+            version = _Versioned.model_validate_json(metadata[METADATA_KEY]).format
+            check_version(path, "artifact", version, FORMAT_VERSION)
             return cls.model_validate_json(metadata[METADATA_KEY])
         except ValidationError as error:
             raise InputError(f"{path}: its description is damaged; export it again") from error
