@@ -48,7 +48,7 @@ class Harness:
         self._accounted, self._read = Counter(), Counter()  # By run, and by segment.
         np.save(folder / "mask.npy", make_mask((8, *SHAPE)))
         self._nodes = {
-            "capture": {"type": "free_running:FreeRunning", "tally": str(folder)},
+            "capture": {"type": "free_running:FreeRunning", "folder": str(folder)},
             "raw": {"type": "record.raw", "input": "capture", "directory": "raw", "segment_length": 2},
             "solve": {"type": "reconstruct", "input": "capture", "method": "net"},
             "video": {"type": "record.video", "input": "solve", "directory": "video", "segment_length": 2},

@@ -19,7 +19,7 @@ class FreeRunning(Source):
     """Writes the number of each frame that it takes to a file named after the run."""
 
     class Params(Params):
-        stats: Path
+        folder: Path
 
     live = True
 
@@ -27,7 +27,7 @@ class FreeRunning(Source):
         return measurement_spec(camera_for(None, self.context.config["camera"]), "uint16")
 
     def read(self):
-        origin_path = self.params.stats / f"{self.context.run}.origin"
+        origin_path = self.params.folder / f"{self.context.run}.origin"
         if not origin_path.exists():
             origin_path.with_suffix(".new").write_text(repr(time.monotonic()))
             origin_path.with_suffix(".new").rename(origin_path)
