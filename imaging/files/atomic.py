@@ -1,11 +1,13 @@
-"""Output files appear whole or not at all, and replace nothing unasked."""
+"""Writing files safely: one writer at a time, whole or not at all, and replacing nothing unasked."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from subframes.errors import InputError
 
@@ -31,6 +33,49 @@ def check_creatable(folder: Path) -> None:
         raise InputError(f"{existing} is not writable")
 
 
+def exclusive_lock(path: Path, refusal: str) -> BinaryIO:
+    """Opens or creates `path`, unbuffered, for reading and appending, and locks it until it is closed.
+
+    The lock ends with the process, however that dies. While another holds it, this raises
+    `InputError(refusal)`.
+    """
+    while True:
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(path.open("a+b", buffering=0))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(refusal) from None
+            # The last holder may have deleted the file meanwhile, and a lock on it would exclude nobody.
+            if is_open_at(file, path):
+                on_failure.pop_all()
+                return file
+
+
+def is_open_at(file: BinaryIO, path: Path) -> bool:
+    """Tells whether `path` still names this open file: it was not closed, deleted or unmounted."""
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except (OSError, ValueError):
+        return False
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's contents, or the names in a folder, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_durably(source: Path, target: Path) -> None:
+    """Renames a file so that a power cut leaves either the old `target` or the whole new one."""
+    sync(source)
+    source.replace(target)
+    sync(target.parent)
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` on success and is removed otherwise."""
@@ -38,6 +83,6 @@ def atomic_write(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         yield partial
-        partial.replace(path)
+        replace_durably(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ class FrameFile:
 
     def end_chunk(self) -> None:
         """Lets a video's encoder start afresh."""
-        if end := getattr(self._writer, "end_piece", None):
+        if end := getattr(self._writer, "end_chunk", None):
             end()
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import math
 import os
@@ -19,8 +18,8 @@ from subframes.formats import check_version
 from subframes.imaging.batch.cluster.resumable_file import ResumableFile, claim_resumable
 from subframes.imaging.batch.convert import Target, description_of
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.files.atomic import exclusive_lock, sync
 from subframes.imaging.files.sidecar import sidecar_path
-from subframes.imaging.recordings.folder import sync
 from subframes.logs import log
 
 FORMAT_VERSION = 1
@@ -60,11 +59,8 @@ class Journal:
         On success, the files are moved into place.
         """
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+b") as self._file:
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another `subframes reconstruct` is writing {self._target.path}") from None
+        refusal = f"another `subframes reconstruct` is writing {self._target.path}"
+        with exclusive_lock(self.path, refusal) as self._file:
             self._read(self._file)
             try:
                 yield
