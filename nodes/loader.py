@@ -25,6 +25,8 @@ BUILT_IN = {
     "record.raw": "subframes.nodes.record.raw:RecordRaw",
     "record.array": "subframes.nodes.record.array:RecordArray",
     "record.video": "subframes.nodes.record.video:RecordVideo",
+    "output.zmq": "subframes.nodes.output.zmq:OutputZmq",
+    "output.pipe": "subframes.nodes.output.pipe:OutputPipe",
     "preview": "subframes.nodes.preview:Preview",
 }
 _SECTIONS = ("camera", "nodes", "hosts", "metrics")

@@ -114,8 +114,11 @@ class Node:
     def skip(self, gap: Gap) -> None:
         """Called, in stream order, in place of messages that were dropped upstream."""
 
+    def tick(self) -> None:
+        """Called about once a second, between messages and also while none arrives. Not for a source."""
+
     def on_trigger_signal(self) -> None:
-        """Called between messages when the supervisor gets SIGUSR1."""
+        """Called between messages when the graph's trigger is fired, as by `subframes trigger` or SIGUSR1."""
 
     def finish(self) -> None:
         """Called when the stream has ended in order."""

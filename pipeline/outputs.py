@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class Outputs:
         self.channel = channel
         """For the engine's own nodes."""
         self.is_dropped = False
-        self._problem: str | None = None
+        self._lock = Lock()
+        self._problems: dict[str, str] = {}
         self._figures: dict[str, float | str] = {}
 
     @property
@@ -51,21 +53,27 @@ class Outputs:
         """For a node with `is_decoupled`: sends a gap."""
         self.channel.send(protocol.SKIPPED, gap)
 
-    def report(self, problem: str | None) -> None:
-        """Shows a lasting problem in the log and in systemd's status, until None is reported."""
-        if problem != self._problem:
-            self._problem = problem
-            self.channel.send(protocol.HEALTH, problem)
+    def report(self, problem: str | None, key: str = "") -> None:
+        """Makes the graph unhealthy, with `problem` as the reason, until None is reported for that `key`.
+
+        Problems with different keys come and go independently. Any thread may call it.
+        """
+        with self._lock:
+            problems = {name: text for name, text in (self._problems | {key: problem}).items() if text}
+            if problems != self._problems:
+                self._problems = problems
+                self.channel.send(protocol.HEALTH, "; ".join(problems.values()) or None)
 
     def show(self, **figures: float | str | None) -> None:
-        """Puts named numbers or words into the graph's status, where they stay until None is shown."""
-        merged = {name: _figure(name, value) for name, value in (self._figures | figures).items()}
-        shown = {name: value for name, value in merged.items() if value is not None}
-        if len(shown) > MAX_FIGURES:
-            raise RunError(f"showed {len(shown)} figures; the limit is {MAX_FIGURES}")
-        if shown != self._figures:
-            self._figures = shown
-            self.channel.send(protocol.FIGURES, shown)
+        """Puts named numbers or words into the status, until None is shown. Any thread may call it."""
+        with self._lock:
+            merged = {name: _figure(name, value) for name, value in (self._figures | figures).items()}
+            shown = {name: value for name, value in merged.items() if value is not None}
+            if len(shown) > MAX_FIGURES:
+                raise RunError(f"showed {len(shown)} figures; the limit is {MAX_FIGURES}")
+            if shown != self._figures:
+                self._figures = shown
+                self.channel.send(protocol.FIGURES, shown)
 
     def note(self, **notes: Any) -> None:
         """Adds JSON values to the header of all that is sent for this message from now on."""

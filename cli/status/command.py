@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from subframes.errors import RunError
-
-if TYPE_CHECKING:
-    from subframes.pipeline.status import Status
+from subframes.pipeline.status import find_graphs
 
 _REFRESH_SECONDS = 1.0
 
@@ -59,19 +56,3 @@ def status(
                 time.sleep(_REFRESH_SECONDS)
         finally:
             live.stop()
-
-
-def find_graphs(wanted: str | None) -> tuple[list[Status], list[str]]:
-    """The graphs with that config or run, and what kept others from answering."""
-    from subframes.pipeline.status import read_status, running_graphs
-
-    found, obstacles = [], []
-    for run in running_graphs():
-        try:
-            status = read_status(run)
-        except RunError as error:
-            obstacles.append(str(error))
-            continue
-        if wanted in (None, run) or Path(wanted or "").resolve() == Path(status["config"]).resolve():
-            found.append(status)
-    return found, obstacles

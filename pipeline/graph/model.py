@@ -61,6 +61,7 @@ class NodePlan:
     replicas: int = 1
     gpus: tuple[str, ...] = ()
     """As CUDA names them. The replicas take them in turn."""
+    takes_trigger: bool = False
 
     @property
     def replica_ids(self) -> list[str]:

@@ -14,7 +14,7 @@ from subframes.pipeline.graph.config import NodeConfig, read_entries
 from subframes.pipeline.graph.hosts import Hosts, read_hosts
 from subframes.pipeline.graph.model import Graph, Link, MetricsSettings, NodePlan, Policy
 from subframes.pipeline.graph.wiring import read_wiring
-from subframes.pipeline.node import Context, Source
+from subframes.pipeline.node import Context, Node, Source
 from subframes.pipeline.remote.stream_info import StreamInfo
 from subframes.pipeline.streams import MAIN, Spec
 from subframes.process import available_cores
@@ -180,6 +180,7 @@ def _plan_node(
         entry.observes,
         entry.replicas,
         entry.gpus,
+        entry.node_class.on_trigger_signal is not Node.on_trigger_signal,
     )
 
 

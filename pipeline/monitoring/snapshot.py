@@ -55,6 +55,7 @@ def _node(pool: WorkerPool, stats: RunStats, name: str, links: list[dict[str, An
         **next((replica for replica in replicas if replica["state"] == "running"), replicas[0]),
         "replicas": replicas,
         "live": plan.live,
+        "takes_trigger": plan.takes_trigger,
         "processed": stats.captured[name] - stats.dropped[name] if plan.is_source else stats.processed[name],
         **stats.paces[name].recent(),
         "busy_seconds": stats.busy_seconds.get(name, 0.0),

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from subframes.pipeline.status import Status, address_of, peer_user
+from subframes.pipeline.status import address_of, peer_user
 
 _SEND_SECONDS = 1.0
 
 
 class StatusSocket:
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, request: str = "status") -> None:
         self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(address_of(run))
+        self._socket.bind(address_of(run, request))
         self._socket.listen()
         self._socket.setblocking(False)
         self._sender = ThreadPoolExecutor(1, "status")  # So that a reader who stalls holds no message up.
@@ -25,7 +25,7 @@ class StatusSocket:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def answer(self, snapshot: Callable[[], Status]) -> None:
+    def answer(self, snapshot: Callable[[], object]) -> None:
         try:
             connection, _ = self._socket.accept()
         except OSError:

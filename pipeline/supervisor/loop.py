@@ -61,12 +61,14 @@ class Supervisor:
             closing(ControlServer()) as server,
             closing(Launcher()) as launcher,
             closing(StatusSocket(launcher.run)) as status,
+            closing(StatusSocket(launcher.run, "trigger")) as trigger,
             _serving_metrics(self._graph, launcher.run),
         ):
             pool = WorkerPool(self._graph, server, launcher, self.stats)
             reloader = Reloader(self._graph, pool, self._read_again)
             take_snapshot = partial(self._snapshot, launcher.run, pool, reloader)
             server.when_readable(status.fileno(), partial(status.answer, take_snapshot))
+            server.when_readable(trigger.fileno(), partial(trigger.answer, pool.on_trigger_signal))
             try:
                 self._loop(server, pool, reloader, on_progress)
             finally:

@@ -99,10 +99,12 @@ class WorkerPool:
             replica.has_progressed = False
         return True
 
-    def on_trigger_signal(self) -> None:
-        for replica_id in self.in_state(State.UP):
-            if not self.replicas[replica_id].plan.is_source:
-                self._send(replica_id, protocol.TRIGGER)
+    def on_trigger_signal(self) -> list[str]:
+        plans = {x: self.replicas[x].plan for x in self.in_state(State.UP)}
+        takers = [x for x, plan in plans.items() if plan.takes_trigger and not plan.is_source]
+        for replica_id in takers:
+            self._send(replica_id, protocol.TRIGGER)
+        return takers
 
     def stop_sources(self) -> None:
         self._is_stopping = self._router.is_stopping = True

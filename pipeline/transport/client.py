@@ -40,7 +40,8 @@ class ControlClient:
         self.refusal: list[str] | None = None
         self.on_idle: Callable[[], None] | None = None
         """Called each second that there is no work."""
-        self._last_sign_of_life = 0.0
+        self.on_tick: Callable[[], None] | None = None
+        self._last_sign_of_life = self._tick_due = 0.0
         self.seconds_waited = 0.0
         """For credits, which is not the node's own work."""
 
@@ -51,10 +52,13 @@ class ControlClient:
             self._socket.sendall(encoded, socket.MSG_NOSIGNAL)
 
     def next_work(self) -> list[Any]:
-        while not self._work:
-            if not self.on_idle:
-                self._receive()
-            elif not self.await_event(1):
+        while True:
+            if self.on_tick and time.monotonic() >= self._tick_due:
+                self._tick_due = time.monotonic() + 1
+                self.on_tick()
+            if self._work:
+                break
+            if not self.await_event(1) and self.on_idle:
                 self.on_idle()
         return self._work.popleft()
 

@@ -82,6 +82,7 @@ def _ask(node: Node, channel: ControlClient, name: str) -> None:
 
 
 def _run_consumer(node: Node, channel: ControlClient, inputs: dict[str, Slots], outputs: Outputs) -> None:
+    channel.on_tick = node.tick
     while (event := channel.next_work())[0] != protocol.END:
         if event[0] == protocol.TRIGGER:
             node.on_trigger_signal()
