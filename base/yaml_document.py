@@ -30,9 +30,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    """Relative paths in it start at `folder`, which by default is the file's own."""
+
+    def __init__(self, path: Path, folder: Path | None = None) -> None:
         self.path = path
-        self.folder = path.absolute().parent
+        self.folder = (folder or path.parent).absolute()
         self._places: dict[Keys, str] = {}
         self._values_read = 0
         try:
