@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from subframes.errors import InputError
 from subframes.imaging.camera.bayer import BayerOrder, shifted_order
-from subframes.imaging.camera.masks import check_mask_shape
+from subframes.imaging.camera.masks import MAX_PATTERNS, MAX_SUBFRAMES, check_mask_shape
 from subframes.settings import Settings
 
 BucketLayout = Literal["stacked", "side-by-side", "top-bottom", "alternate-columns", "alternate-rows"]
@@ -44,8 +44,21 @@ class Readout(BaseModel):
             (2, *self.region[2:])[2 - self.buckets :],
         )
 
+    def from_sensor(self, images: np.ndarray, key: str) -> np.ndarray:
+        """The camera's array `key`, from the whole sensor, unmirrored, as measurements see it. Read-only."""
+        if images.shape[-2:] != self.sensor:
+            raise InputError(
+                f"`{key}` has shape {images.shape}, but the sensor is {self.sensor[0]}x{self.sensor[1]}"
+            )
+        top, left, height, width = self.region
+        images = images[..., ::-1, :] if self.mirror in ("vertical", "both") else images
+        images = images[..., ::-1] if self.mirror in ("horizontal", "both") else images
+        images = np.ascontiguousarray(images[..., top : top + height, left : left + width])
+        images.flags.writeable = False
+        return images
+
     def on_sensor(self, mask: np.ndarray, bayer: BayerOrder | None) -> tuple[np.ndarray, BayerOrder | None]:
-        """The reverse of `Geometry.arrange`. Outside the region, the mask is closed."""
+        """The reverse of `from_sensor` and `Geometry.arrange`. Outside the region, the mask is closed."""
         top, left, height, width = self.region
         whole = np.zeros((*mask.shape[:-2], *self.sensor), mask.dtype)
         whole[..., top : top + height, left : left + width] = mask
@@ -67,8 +80,10 @@ class Readout(BaseModel):
 
 
 class Geometry(Settings):
-    """A camera's keys that change its mask. Mask and `bayer` are given for the whole sensor, unmirrored."""
+    """A camera's keys that change its arrays, which are given for the whole sensor, unmirrored."""
 
+    subframes: int | None = Field(default=None, ge=2, le=MAX_SUBFRAMES)
+    """The subframes in one exposure, where the mask holds more."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The sensor's height and width, for a mask that is a tile to be repeated."""
     crop: Region | None = None
@@ -76,44 +91,38 @@ class Geometry(Settings):
     """How the camera mirrors the frames that it delivers."""
     bucket_layout: BucketLayout = "stacked"
 
+    def tiled(self, tile: np.ndarray) -> np.ndarray:
+        """The mask for the whole sensor."""
+        if not self.size:
+            return tile
+        height, width = self.size
+        check_mask_shape((tile.shape[-3], height, width), MAX_PATTERNS)
+        if height < tile.shape[-2] or width < tile.shape[-1]:
+            raise InputError(
+                f"`size` is smaller than the mask, {tile.shape[-2:]}; to use a part of it, set `crop`"
+            )
+        return tile[..., np.arange(height)[:, None] % tile.shape[-2], np.arange(width) % tile.shape[-1]]
+
     def arrange(
-        self, mask: np.ndarray, bayer: BayerOrder | None, bad_pixels: np.ndarray | None
-    ) -> tuple[np.ndarray, BayerOrder | None, Readout]:
-        """The mask and Bayer order as the measurements see them."""
-        if self.bucket_layout != "stacked" and mask.ndim == 3:
+        self, mask_shape: tuple[int, ...], bayer: BayerOrder | None
+    ) -> tuple[BayerOrder | None, Readout]:
+        """The Bayer order as the measurements see it, and where they lie in the sensor's frames."""
+        if self.bucket_layout != "stacked" and len(mask_shape) == 3:
             raise InputError("`bucket_layout` needs `buckets: 2`")
-        if self.size:
-            mask = _tiled(mask, self.size)
-        *_, rows, columns = mask.shape
-        if bad_pixels is not None:
-            if bad_pixels.shape != (rows, columns):
-                raise InputError(
-                    f"`bad_pixels` has shape {bad_pixels.shape}, but the sensor is {rows}x{columns}"
-                )
-            mask = mask * (bad_pixels == 0)
+        *_, rows, columns = mask_shape
         top, left, height, width = self.crop or (0, 0, rows, columns)
         if top + height > rows or left + width > columns or min(height, width) < 2:
             raise InputError(f"`crop` is [top, left, height, width], and must lie within {rows}x{columns}")
-        mask = mask[..., top : top + height, left : left + width]
         first_row, first_column = top, left
         if self.mirror in ("vertical", "both"):
-            mask, first_row, top = mask[..., ::-1, :], top + height - 1, rows - top - height
+            first_row, top = top + height - 1, rows - top - height
         if self.mirror in ("horizontal", "both"):
-            mask, first_column, left = mask[..., ::-1], left + width - 1, columns - left - width
+            first_column, left = left + width - 1, columns - left - width
         readout = Readout(
             sensor=(rows, columns),
             region=(top, left, height, width),
             mirror=self.mirror,
-            buckets=mask.ndim - 2,
+            buckets=len(mask_shape) - 2,
             layout=self.bucket_layout,
         )
-        return np.ascontiguousarray(mask), bayer and shifted_order(bayer, first_row, first_column), readout
-
-
-def _tiled(tile: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    check_mask_shape((tile.shape[-3], *size))
-    if size[0] < tile.shape[-2] or size[1] < tile.shape[-1]:
-        raise InputError(
-            f"`size` is smaller than the mask, {tile.shape[-2:]}; to use a part of it, set `crop`"
-        )
-    return tile[..., np.arange(size[0])[:, None] % tile.shape[-2], np.arange(size[1]) % tile.shape[-1]]
+        return bayer and shifted_order(bayer, first_row, first_column), readout

@@ -13,14 +13,16 @@ from subframes.imaging.models import learned_mask
 MaskKind = Literal["independent", "shifted", "tiled", "learned"]
 
 MAX_SUBFRAMES = 64
+MAX_PATTERNS = 1024
+"""The most patterns in a mask file, which may be longer than one exposure."""
 MAX_MASK_VALUES = 2**30  # A 4K sensor at T = 64 has half as many.
 
 
-def check_mask_shape(shape: tuple[int, ...]) -> None:
+def check_mask_shape(shape: tuple[int, ...], most: int = MAX_SUBFRAMES) -> None:
     subframes, height, width = shape[-3:]
-    if not 2 <= subframes <= MAX_SUBFRAMES:
+    if not 2 <= subframes <= most:
         raise InputError(
-            f"a mask has 2 to {MAX_SUBFRAMES} subframes, but shape {shape} gives {subframes}; "
+            f"a mask has 2 to {most} subframes, but shape {shape} gives {subframes}; "
             "arrays are time first, as (T, H, W)"
         )
     if min(height, width) < 2 or subframes * height * width > MAX_MASK_VALUES:
@@ -66,12 +68,15 @@ def make_mask(
 
 def normalise_mask(mask: np.ndarray) -> np.ndarray:
     """Transmission as float32: a mask within [0, 1] as it is, any other over its 99th percentile."""
-    mask = np.asarray(mask)
+    try:
+        mask = np.asarray(mask)
+    except ValueError as error:
+        raise InputError("the mask's patterns differ in size") from error
     if mask.ndim not in (3, 4):
         raise InputError(
             f"a mask is (T, H, W), or (2, T, H, W) for two buckets, but its shape is {mask.shape}"
         )
-    check_mask_shape(mask.shape)
+    check_mask_shape(mask.shape, MAX_PATTERNS)
     if mask.dtype.kind not in "buif":
         raise InputError(f"a mask holds real numbers, not {mask.dtype}")
     mask = np.array(mask, dtype=np.float32, order="C")
@@ -85,6 +90,22 @@ def normalise_mask(mask: np.ndarray) -> np.ndarray:
         if abs(level - 1) > 1e-5:  # So that a stored one comes back bit for bit.
             mask /= np.float32(level if level > 0 else highest)
     return mask
+
+
+def patterns_in_use(mask: np.ndarray, subframes: int | None, buckets: int, is_cycle: bool) -> np.ndarray:
+    """The patterns of a normalised mask that exposures take, with a leading axis for two buckets."""
+    count = mask.shape[-3]
+    if mask.ndim == 4 and (len(mask) != 2 or buckets != 2):
+        raise InputError(f"a mask of shape {mask.shape} must be (2, T, H, W), with `buckets: 2`")
+    if is_cycle and not subframes:
+        raise InputError("`order: cycle` needs `subframes` (-T), the number of patterns in one exposure")
+    if subframes and subframes > count:
+        raise InputError(f"`subframes` is {subframes}, but the mask has only {count} patterns")
+    if is_cycle and subframes and count % subframes:
+        raise InputError(f"the mask's {count} patterns are no whole number of exposures of {subframes}")
+    if subframes and subframes < count and not is_cycle:
+        mask = mask[..., :subframes, :, :].copy()
+    return np.stack([mask, np.maximum(1 - mask, 0)]) if mask.ndim == 3 and buckets == 2 else mask
 
 
 def mask_blur(mask: np.ndarray) -> float:

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 
 from subframes.errors import InputError
 from subframes.imaging.camera.bayer import BayerOrder, mosaic_of, plane_size
 from subframes.imaging.camera.geometry import Geometry, Readout
-from subframes.imaging.camera.masks import normalise_mask
+from subframes.imaging.camera.masks import MAX_SUBFRAMES, normalise_mask, patterns_in_use
 from subframes.imaging.isp.srgb import Transfer
-from subframes.settings import Settings
+from subframes.settings import Settings, problems
 
 PerBucket = float | tuple[float, float]
+MatrixRow = tuple[float, float, float]
+
+ARRAY_KEYS = ("mask", "return_mask", "flat", "bad_pixels")
+"""The keywords of `Camera` that are arrays."""
+
+_FLAT_LEVELS = 0.1, 10  # Beyond these, a flat field's peak is in counts or in percent.
 
 
-def _upper_case(value: object) -> object:
-    return value.upper() if isinstance(value, str) else value
+def _bayer_name(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return None if value.strip().lower() in ("", "none", "mono") else value.strip().upper()
 
 
 class SensorSettings(Settings):
-    """Everything about a camera but its mask."""
+    """Everything about a camera but its arrays and its geometry."""
 
-    bayer: Annotated[BayerOrder | None, BeforeValidator(_upper_case)] = None
+    bayer: Annotated[BayerOrder | None, BeforeValidator(_bayer_name)] = None
     fps: float = Field(default=30, gt=0)
     exposure: float | None = Field(default=None, gt=0)
     """Seconds; the whole frame time if left out."""
@@ -34,40 +44,93 @@ class SensorSettings(Settings):
     noise: float | None = Field(default=None, ge=0)
     """The standard deviation of a dark pixel, in counts. A simulation adds it."""
     buckets: Literal[1, 2] = 1
-    order: Literal["forward", "alternate"] = "forward"
-    phase: Literal[0, 1] = 0
-    """With `alternate`, 1 means that the first measurement saw the mask in reverse."""
+    order: Literal["forward", "alternate", "cycle"] = "forward"
+    phase: int = Field(default=0, ge=0)
+    """The first measurement's place in the cycle. With `alternate`, 1 means that it ran in reverse."""
     transfer: Transfer = "linear"
+    white_balance: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """The gains for red, green and blue that make a grey card grey."""
+    colour_matrix: tuple[MatrixRow, MatrixRow, MatrixRow] | None = None
+    """From the sensor's balanced colours to linear sRGB: `rgb = colour_matrix @ (white_balance * raw)`."""
 
 
 class Camera(SensorSettings):
-    """A coded-exposure camera: `measurement = black + gain * sum_t(mask_t * subframe_t)`.
+    """A coded-exposure camera: `measurement = black + gain * flat * sum_t(mask_t * subframe_t)`.
 
     The mask is `(T, H, W)`. With two buckets it is `(2, T, H, W)`, or `(T, H, W)` and its complement.
+    It may be longer than the exposure if `subframes` gives T: then the first T patterns are used, or with
+    `order: cycle` each exposure takes the next T.
+
+    The patterns belong to the modulator, which may drift. `flat` and `bad_pixels` belong to the sensor.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    mask: np.ndarray = Field(repr=False)
+    subframes: int
+    patterns: np.ndarray = Field(repr=False)
+    """The modulator's float32 transmission, `(C * T, H, W)` or `(2, C * T, H, W)`, for a cycle of C masks."""
+    return_mask: np.ndarray | None = Field(repr=False)
+    """With `order: alternate`, the patterns on the way back if they differ, in the order of `patterns`."""
+    flat: np.ndarray | None = Field(repr=False)
+    """Each pixel's relative response, as float32 `(H, W)`, or `(2, H, W)` if the buckets differ."""
+    bad_pixels: np.ndarray | None = Field(repr=False)
+    """`(H, W)`, true at each pixel to be ignored."""
     readout: Readout = Field(repr=False)
 
-    def __init__(self, mask: np.ndarray, bad_pixels: np.ndarray | None = None, **settings: Any) -> None:
-        """The keywords are those of `SensorSettings` and `Geometry`. The latter are folded into the mask."""
-        geometry = Geometry(**{key: settings.pop(key) for key in Geometry.model_fields if key in settings})
-        mask = normalise_mask(mask)
-        if mask.ndim == 4:
-            settings.setdefault("buckets", 2)
-            if len(mask) != 2 or settings["buckets"] != 2:
-                raise InputError(f"a mask of shape {mask.shape} must be (2, T, H, W), with `buckets: 2`")
-        elif settings.get("buckets") == 2:
-            mask = np.stack([mask, np.maximum(1 - mask, 0)])
-        mask, settings["bayer"], readout = geometry.arrange(
-            mask, SensorSettings(**settings).bayer, bad_pixels
-        )
-        super().__init__(mask=mask, readout=readout, **settings)  # type: ignore[call-arg]
+    def __init__(
+        self,
+        mask: np.ndarray,
+        bad_pixels: np.ndarray | None = None,
+        *,
+        flat: np.ndarray | None = None,
+        return_mask: np.ndarray | None = None,
+        **settings: Any,
+    ) -> None:
+        """The keywords are those of `SensorSettings` and `Geometry`. The latter are applied to the arrays."""
+        try:
+            keys = Geometry.model_fields
+            geometry = Geometry(**{key: value for key, value in settings.items() if key in keys})
+            sensor = SensorSettings(**{key: value for key, value in settings.items() if key not in keys})
+            mask = normalise_mask(mask)
+            buckets = 2 if mask.ndim == 4 and "buckets" not in settings else sensor.buckets
+
+            def arranged(patterns: np.ndarray) -> np.ndarray:
+                patterns = patterns_in_use(patterns, geometry.subframes, buckets, sensor.order == "cycle")
+                return geometry.tiled(patterns)
+
+            mask = arranged(mask)
+            bayer, readout = geometry.arrange(mask.shape, sensor.bayer)
+            arrays = {
+                "patterns": mask,
+                "return_mask": None if return_mask is None else arranged(normalise_mask(return_mask)),
+                "flat": None if flat is None else _checked_flat(flat, buckets),
+                "bad_pixels": None if bad_pixels is None else np.asarray(bad_pixels) != 0,
+            }
+            super().__init__(
+                **{name: x if x is None else readout.from_sensor(x, name) for name, x in arrays.items()},
+                **sensor.model_dump(exclude_unset=True) | {"bayer": bayer, "buckets": buckets},
+                **{"subframes": geometry.subframes or mask.shape[-3], "readout": readout},
+            )
+        except ValidationError as error:
+            found = problems(error, [*SensorSettings.model_fields, *Geometry.model_fields, *ARRAY_KEYS])
+            raise InputError(
+                "; ".join(": ".join(["camera", *map(str, keys), text]) for keys, text in found.items())
+            ) from error
+
+    @classmethod
+    def model_construct(cls, _fields_set: Any = None, **values: Any) -> Camera:
+        if "mask" in values:
+            mask, readout = values.pop("mask"), values.pop("readout").model_dump()
+            return join_camera(values | {"readout": readout}, {"mask": mask}, check=False)
+        return super().model_construct(_fields_set, **values)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Camera:
+        if self.subframes > MAX_SUBFRAMES:
+            raise ValueError(
+                f"the mask has {self.subframes} patterns, but an exposure has at most {MAX_SUBFRAMES}; "
+                "set `subframes` (-T), and give arrays time first, as (T, H, W)"
+            )
         if self.buckets == 1 and any(isinstance(x, tuple) for x in (self.black, self.white, self.gain)):
             raise ValueError("a pair of levels or gains needs `buckets: 2`")
         if self.white is not None and np.any(np.less_equal(self.white, self.black)):
@@ -77,36 +140,90 @@ class Camera(SensorSettings):
         if self.exposure is not None and self.exposure * self.fps > 1.02:  # 1/30 is often typed as 0.0334.
             raise ValueError(f"an exposure of {self.exposure} seconds does not fit into 1/{self.fps:g} s")
         if self.phase and self.order == "forward":
-            raise ValueError("`phase: 1` needs `order: alternate`")
+            raise ValueError(f"`phase: {self.phase}` needs `order: alternate` or `order: cycle`")
+        if self.phase >= self.period:
+            raise ValueError(f"phase must be below {self.period}, the length of the cycle, not {self.phase}")
+        if self.return_mask is not None and (
+            self.order != "alternate" or self.return_mask.shape != self.patterns.shape
+        ):
+            raise ValueError("`return_mask` needs `order: alternate`, and the shape of `mask`")
+        if self.bad_pixels is not None and self.bad_pixels.ndim != 2:
+            raise ValueError(f"`bad_pixels` is one image, but has shape {self.bad_pixels.shape}")
+        if (self.white_balance or self.colour_matrix) and not self.bayer:
+            raise ValueError("`white_balance` and `colour_matrix` need a colour sensor; set `bayer`")
+        if self.colour_matrix and np.linalg.cond(self.colour_matrix) > 1e3:
+            raise ValueError("`colour_matrix` is singular; give three rows, for red, green and blue")
         return self
-
-    @field_validator("mask")
-    @classmethod
-    def _read_only(cls, mask: np.ndarray) -> np.ndarray:
-        mask.flags.writeable = False  # Solvers derive tables from it once.
-        return mask
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All but the mask, as JSON values."""
-        return self.model_dump(mode="json", exclude={"mask", "readout"})
+        """All but the arrays and the readout, as JSON values. Colour keys appear only if they are set."""
+        keys = set(SensorSettings.model_fields) | ({"subframes"} if self.order == "cycle" else set())
+        unset = {key for key in ("white_balance", "colour_matrix") if getattr(self, key) is None}
+        return self.model_dump(mode="json", include=keys - unset)
+
+    def replace(self, **fields: Any) -> Camera:
+        """A copy with other values in some fields, such as `patterns` or `black`. They are not checked."""
+        camera = self.model_copy(update=fields)
+        if fields.keys() & {"patterns", "return_mask", "bad_pixels", "subframes"}:
+            camera.__dict__.pop("masks", None)
+        return camera
 
     def with_white(self, white: float | None) -> Camera:
-        """Where its pixel format ends, unless it saturates sooner."""
+        """The camera with `white` where its pixel format ends, unless it is known to saturate sooner."""
         if white is None or self.white is not None:
             return self
         if np.max(self.black) >= white:
             raise InputError(f"black ({self.black}) must lie below the highest count, {white}")
-        return self.model_copy(update={"white": float(white)})
+        return self.replace(white=float(white))
+
+    @cached_property
+    def masks(self) -> tuple[np.ndarray, ...]:
+        """Each different mask that an exposure can have, with the bad pixels closed. See `mask_index`."""
+        masks = np.split(self.patterns, self.patterns.shape[-3] // self.subframes, axis=-3)
+        masks += [] if self.return_mask is None else [self.return_mask]
+        if self.bad_pixels is not None and self.bad_pixels.any():
+            masks = [mask * ~self.bad_pixels for mask in masks]
+        masks = [np.ascontiguousarray(mask).view() for mask in masks]
+        for mask in masks:
+            mask.flags.writeable = False  # Solvers derive tables from it once.
+        return tuple(masks)
 
     @property
-    def subframes(self) -> int:
-        return self.mask.shape[-3]
+    def mask(self) -> np.ndarray:
+        """The first of `masks`, and for most cameras the only one: float32 `(T, H, W)` or `(2, T, H, W)`."""
+        return self.masks[0]
+
+    @property
+    def period(self) -> int:
+        """The number of exposures after which the modulator repeats itself."""
+        return 2 if self.order == "alternate" else self.patterns.shape[-3] // self.subframes
+
+    def mask_index(self, sequence: int) -> int:
+        """Which of `masks` measurement number `sequence` was taken through."""
+        is_shared = self.order == "alternate" and self.return_mask is None
+        return 0 if is_shared else (sequence + self.phase) % self.period
+
+    def is_reversed(self, sequence: int) -> bool:
+        """Whether its mask ran backwards during measurement number `sequence`."""
+        return self.order == "alternate" and (sequence + self.phase) % 2 == 1
+
+    def mask_at(self, sequence: int) -> np.ndarray:
+        """The mask of measurement number `sequence`, in the order of time."""
+        mask = self.masks[self.mask_index(sequence)]
+        return np.flip(mask, -3) if self.is_reversed(sequence) else mask
+
+    @property
+    def colour_transform(self) -> np.ndarray | None:
+        """The `(3, 3)` matrix from the sensor's raw colours to the output's, or None if they are the same."""
+        if not (self.white_balance or self.colour_matrix):
+            return None
+        return (np.array(self.colour_matrix or np.eye(3)) * (self.white_balance or 1)).astype(np.float32)
 
     @property
     def size(self) -> tuple[int, int]:
         """Height and width."""
-        return self.mask.shape[-2], self.mask.shape[-1]
+        return self.patterns.shape[-2], self.patterns.shape[-1]
 
     @property
     def measurement_shape(self) -> tuple[int, ...]:
@@ -136,22 +253,22 @@ class Camera(SensorSettings):
         seconds = (self.exposure or 1 / self.fps) / self.subframes
         return {"subframes": self.subframes, "subframe_seconds": seconds, "camera": self.settings}
 
-    def is_reversed(self, sequence: int) -> bool:
-        """Whether the mask ran backwards during measurement number `sequence`."""
-        return self.order == "alternate" and (sequence + self.phase) % 2 == 1
-
     def forward(self, frames: np.ndarray, sequence: int = 0) -> np.ndarray:
-        """Phi: `(T, H, W)` subframes, or RGB ones for a Bayer camera, to light above black."""
+        """Phi: `(T, H, W)` subframes, or RGB ones for a Bayer camera, to `flat * sum_t(mask_t * frame_t)`."""
         if frames.ndim == 4 and self.bayer:
+            if (transform := self.colour_transform) is not None:
+                frames = frames @ np.linalg.inv(transform).T
             frames = mosaic_of(frames, self.bayer)
-        if frames.shape != self.mask.shape[-3:]:
-            raise InputError(f"the mask is {self.mask.shape[-3:]}, but the frames are {frames.shape}")
-        return np.einsum("...thw,thw->...hw", self._mask_at(sequence), frames)
+        if frames.shape != (shape := (self.subframes, *self.size)):
+            raise InputError(f"the mask is {shape}, but the frames are {frames.shape}")
+        light = np.einsum("...thw,thw->...hw", self.mask_at(sequence), frames)
+        return light if self.flat is None else light * self.flat
 
     def adjoint(self, light: np.ndarray, sequence: int = 0) -> np.ndarray:
         """Phi^T: light above black to `(T, H, W)`, which for a Bayer camera is a mosaic."""
-        masks = self._mask_at(sequence).reshape(self.buckets, self.subframes, *self.size)
-        return np.einsum("bthw,bhw->thw", masks, light.reshape(self.buckets, *self.size))
+        masks = self.mask_at(sequence).reshape(self.buckets, self.subframes, *self.size)
+        light = light.reshape(self.buckets, *self.size)
+        return np.einsum("bthw,bhw->thw", masks, light if self.flat is None else light * self.flat)
 
     def counts_of(self, light: np.ndarray) -> np.ndarray:
         """Sensor counts, clipped at `white` but not rounded."""
@@ -184,8 +301,55 @@ class Camera(SensorSettings):
         wanted = _sized(self.readout.frame_shape(whole_sensor=True))
         raise InputError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {hint}")
 
-    def _mask_at(self, sequence: int) -> np.ndarray:
-        return np.flip(self.mask, -3) if self.is_reversed(sequence) else self.mask
+
+def split_camera(camera: Camera) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The whole camera, as JSON values and named arrays. `join_camera` is the reverse.
+
+    The arrays are `mask`, and `return_mask`, `flat` and `bad_pixels` if the camera has them. They are the
+    camera's own, not copies. All but `readout` are keywords of `Camera`, with crop and mirroring applied.
+    """
+    arrays = {"mask": camera.patterns} | {name: getattr(camera, name) for name in ARRAY_KEYS[1:]}
+    values = camera.settings | {"readout": camera.readout.model_dump(mode="json")}
+    return values, {name: array for name, array in arrays.items() if array is not None}
+
+
+def join_camera(values: Mapping[str, Any], arrays: Mapping[str, np.ndarray], check: bool = True) -> Camera:
+    """The camera that `split_camera` took apart. Without `readout`, its frames are the size of its mask.
+
+    With `check=False` the arrays are neither copied nor read, which suits shared memory. They must then be
+    exactly what `split_camera` gave.
+    """
+    values = dict(values)
+    readout = values.pop("readout", None)
+    if check:
+        camera = Camera(**values, **arrays)
+        # A grey mask that was cropped after it was normalised must not be scaled again.
+        is_grey = arrays["mask"].dtype == np.float32 and arrays["mask"].shape == camera.patterns.shape
+        return camera.replace(
+            patterns=arrays["mask"] if is_grey else camera.patterns,
+            readout=Readout(**readout) if readout else camera.readout,
+        )
+    patterns = arrays["mask"]
+    return Camera.model_construct(
+        patterns=patterns,
+        subframes=values.pop("subframes", patterns.shape[-3]),
+        readout=Readout(**readout),
+        **{name: arrays.get(name) for name in ARRAY_KEYS[1:]},
+        **dict(SensorSettings(**values)),
+    )
+
+
+def _checked_flat(flat: np.ndarray, buckets: int) -> np.ndarray:
+    flat = np.asarray(flat)
+    if flat.dtype.kind not in "uif" or flat.shape[:-2] not in ((), (2,) * (buckets - 1)):
+        raise InputError(f"`flat` is an image of numbers for each bucket, not {flat.dtype} of {flat.shape}")
+    flat = flat.astype(np.float32)
+    if not (np.isfinite(flat).all() and flat.min() > 0 and _FLAT_LEVELS[0] < flat.max() < _FLAT_LEVELS[1]):
+        raise InputError(
+            "`flat` is each pixel's relative response, above 0 and around 1; "
+            "`subframes calibrate --flat` makes it from captured frames"
+        )
+    return flat
 
 
 def _by_bucket(value: PerBucket) -> np.ndarray:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import yaml
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from subframes.errors import InputError, SettingError, error_key, no_such_file
 from subframes.formats import check_version
 from subframes.imaging.camera.geometry import Geometry
 from subframes.imaging.camera.masks import normalise_mask
-from subframes.imaging.camera.model import Camera, SensorSettings
+from subframes.imaging.camera.model import ARRAY_KEYS, Camera, SensorSettings
 from subframes.imaging.files.array_writer import save_arrays
 from subframes.imaging.files.arrays import (
     arrays_in,
@@ -28,10 +28,11 @@ from subframes.imaging.files.arrays import (
 )
 from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.files.lazy_array import Axes
-from subframes.settings import ConfigPath, Keys, problems
+from subframes.settings import ConfigPath, Keys
 from subframes.yaml_document import Document
 
-DESCRIPTION_VERSION = CAMERA_FILE_VERSION = 1
+# Version 2 of each adds `subframes`, `order: cycle`, `return_mask`, `flat` and the colour keys.
+DESCRIPTION_VERSION = CAMERA_FILE_VERSION = 2
 
 
 class _FileReference(BaseModel):
@@ -41,10 +42,12 @@ class _FileReference(BaseModel):
 class CameraKeys(SensorSettings, Geometry):
     """What a camera file may hold."""
 
-    format: int = Field(default=1, ge=1, le=CAMERA_FILE_VERSION)
+    format: int = Field(default=CAMERA_FILE_VERSION, ge=1)
     mask: ConfigPath | None = None
     mask_variable: str | None = None
     mask_axes: Axes | None = None
+    return_mask: ConfigPath | None = None
+    flat: ConfigPath | None = None
     bad_pixels: ConfigPath | None = None
     """An image that is not zero at each pixel to be ignored."""
 
@@ -55,14 +58,32 @@ def load_camera(path: str | Path) -> Camera:
 
 
 def read_camera_settings(document: Document) -> dict[str, Any]:
-    """The keys that a camera file or a graph's config gives, with the mask as an array."""
+    """The keys that a camera file or a graph's config gives, with the files that they name as arrays."""
+    settings: dict[str, Any] = {}
+    for source, place, keys in _sections(document):
+        try:
+            settings |= with_files_read(keys)
+        except SettingError as error:
+            raise source.error((*place, error.key), str(error)) from error
+    return settings
+
+
+def camera_inputs(path: Path | None) -> list[Path]:
+    """A camera file or a graph's config, and every file that its camera names. No output may replace them."""
+    sections = _sections(Document(path)) if path else []
+    named = [getattr(keys, key) for _, _, keys in sections for key in ARRAY_KEYS]
+    return list(dict.fromkeys([*(source.path for source, _, _ in sections), *filter(None, named)]))
+
+
+def _sections(document: Document) -> list[tuple[Document, Keys, CameraKeys]]:
+    """Each place that gives camera keys. Later ones override earlier ones."""
     if "camera" not in document.content and "nodes" not in document.content:
-        return _read_section(document, (), document.content)
+        return [_section(document, (), document.content)]
     section = document.content.get("camera")
     if isinstance(section, str):
         section = {"file": section}
     if not isinstance(section, dict) or "file" not in section:
-        return _read_section(document, ("camera",), section or {})
+        return [_section(document, ("camera",), section or {})]
     path = document.validated(_FileReference, ("camera",), {"file": section["file"]}).file
     if not path.is_file() or path.suffix.lower() not in (".yaml", ".yml"):
         raise document.error(
@@ -70,25 +91,31 @@ def read_camera_settings(document: Document) -> dict[str, Any]:
         )
     camera_file = Document(path)
     changes = {key: value for key, value in section.items() if key != "file"}
-    return _read_section(camera_file, (), camera_file.content) | _read_section(document, ("camera",), changes)
+    return [_section(camera_file, (), camera_file.content), _section(document, ("camera",), changes)]
 
 
-def _read_section(document: Document, keys: Keys, values: object) -> dict[str, Any]:
-    try:
-        return with_files_read(document.validated(CameraKeys, keys, values))
-    except SettingError as error:
-        raise document.error((*keys, error.key), str(error)) from error
+def _section(document: Document, place: Keys, values: object) -> tuple[Document, Keys, CameraKeys]:
+    # The version comes first, as a later one would otherwise be refused for its new keys.
+    if isinstance(values, dict) and isinstance(version := values.get("format"), int):
+        check_version(document.path, "camera file", version, CAMERA_FILE_VERSION)
+    return document, place, document.validated(CameraKeys, place, values)
 
 
 def with_files_read(keys: CameraKeys) -> dict[str, Any]:
-    settings = keys.model_dump(exclude_unset=True, exclude={"format", "mask", "bad_pixels"})
-    if keys.mask:
-        with error_key("mask"):
-            settings["mask"] = read_checked_mask(keys.mask, keys.mask_variable, keys.mask_axes)
-    if keys.bad_pixels:
-        with error_key("bad_pixels"):
-            settings["bad_pixels"] = open_images(keys.bad_pixels)[0]
+    """The keys that were given, with each file's array in place of its path."""
+    settings = keys.model_dump(exclude_unset=True, exclude={"format", *ARRAY_KEYS})
+    for key in ARRAY_KEYS:
+        if path := getattr(keys, key):
+            with error_key(key):
+                settings[key] = _read_array(key, path, keys)
     return settings
+
+
+def _read_array(key: str, path: Path, keys: CameraKeys) -> np.ndarray:
+    if key.endswith("mask"):
+        return read_checked_mask(path, keys.mask_variable if key == "mask" else None, keys.mask_axes)
+    images = open_images(path)
+    return images[:] if key == "flat" and len(images) > 1 else images[0]
 
 
 def read_checked_mask(path: Path, variable: str | None = None, axes: Axes | None = None) -> np.ndarray:
@@ -117,13 +144,8 @@ def _may_hold_mask(path: Path) -> bool:
 
 
 def described_camera(settings: Mapping[str, Any]) -> Camera:
-    try:
-        return Camera(**{key: value for key, value in settings.items() if not key.startswith("mask_")})
-    except ValidationError as error:
-        found = problems(error, SensorSettings.model_fields)
-        raise InputError(
-            "; ".join(": ".join(["camera", *map(str, keys), text]) for keys, text in found.items())
-        ) from error
+    """The camera of keys whose files have been read."""
+    return Camera(**{key: value for key, value in settings.items() if not key.startswith("mask_")})
 
 
 def camera_files(path: Path) -> tuple[Path, Path, Path]:

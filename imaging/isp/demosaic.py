@@ -16,11 +16,12 @@ import numpy as np
 from subframes.imaging.camera.bayer import BayerOrder, plane_offsets
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.isp.srgb import SRGB_SLOPE, SRGB_TOE, Transfer, linear_to_srgb
-from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper
+from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper, sample_of
 from subframes.imaging.jit import Threads
 
 Tone = tuple[np.float32, ...] | None
-"""The three gains and the curve's terms, or None for linear output."""
+"""The tone curve's terms, or None for linear output."""
+Gains = tuple[np.float32, ...]
 
 # In quarter levels. A filter's positive taps add up to 28 at most, so its sum fits 16 bits.
 _WHITE = 4 * 255
@@ -41,16 +42,30 @@ class Demosaicker:
         assert camera.bayer
         self._order, self._size, self._display = camera.bayer, camera.size, display
         self._is_deviation, self._threads = is_deviation, Threads(threads)
+        self._camera, self._transform = camera, camera.colour_transform
 
     def __call__(self, planes: np.ndarray, out: np.ndarray | None = None, adapt: bool = True) -> np.ndarray:
         if self._display and adapt:
-            self._display.update(np.moveaxis(planes, 1, -1))
+            self._adapt(self._display, planes)
         if not self._is_deviation:
-            return demosaic(planes, self._order, self._size, out, self._display, self._threads)
+            return demosaic(planes, self._order, self._size, out, self._display, self._threads, self._camera)
         # The filters have negative taps, and a deviation must stay positive: each cell keeps its own.
         cells = np.stack([planes[:, 0], (planes[:, 1] + planes[:, 2]) / 2, planes[:, 3]], axis=-1)
+        if self._transform is not None:
+            cells = np.sqrt(np.square(cells) @ np.square(self._transform).T)
         frames = cells.repeat(2, axis=1).repeat(2, axis=2)[:, : self._size[0], : self._size[1]]
         return np.positive(self._display.encode(frames) if self._display else frames, out=out)
+
+    def sample_of(self, planes: np.ndarray) -> np.ndarray:
+        """The few pixels of `(T, 4, H/2, W/2)` planes that a display adapts to, in the output's colours."""
+        sample = sample_of(np.moveaxis(planes, 1, -1))
+        return sample if self._transform is None else sample @ self._transform.T
+
+    def _adapt(self, display: ToneMapper, planes: np.ndarray) -> None:
+        if self._transform is None:
+            display.update(np.moveaxis(planes, 1, -1))
+        elif display.is_adaptive:
+            display.adapt(self.sample_of(planes))
 
 
 def demosaic(
@@ -60,20 +75,32 @@ def demosaic(
     out: np.ndarray | None = None,
     display: ToneMapper | None = None,
     threads: Threads = _ONE_THREAD,
+    camera: Camera | None = None,
 ) -> np.ndarray:
     """`(T, 4, H/2, W/2)` to `(T, H, W, 3)`: linear float32, or with a display uint8 in the same pass.
 
-    `out` must be contiguous.
+    `out` must be contiguous. A `camera` brings its white balance and colour matrix.
     """
     if out is None:
         out = np.empty((len(planes), *size, 3), np.uint8 if display else np.float32)
     # One signature serves arrays in read-only shared memory and writable ones, so it compiles once.
     planes = np.ascontiguousarray(planes, np.float32).view()
     planes.flags.writeable = False
-    tone = (*(display.gains / CURVE_STEPS), *_curve_terms(display.transfer)) if display else None
+    balance = np.array((camera and camera.white_balance) or (1, 1, 1), np.float32)
+    scale = display.gains / CURVE_STEPS if display else np.ones(3, np.float32)
+    red, tone = plane_offsets(order)[0], _curve_terms(display.transfer) if display else None
     rows, least = out.reshape(len(out), size[0], -1), 1 + _LEAST_PIXELS_PER_THREAD // math.prod(size)
-    ring_type = np.dtype(np.int16 if display else np.float32)
-    threads.run(_demosaic, len(planes), planes, plane_offsets(order)[0], tone, ring_type, rows, least=least)
+    if camera and camera.colour_matrix:
+        # The filters assume that the colours are alike, so the balance goes before them and the matrix after.
+        matrix = tuple((scale[:, None] * np.array(camera.colour_matrix, np.float32)).ravel())
+        threads.run(
+            _demosaic_and_mix, len(planes), planes, red, tuple(balance), matrix, tone, rows, least=least
+        )
+    else:
+        ring_type = np.dtype(np.int16 if display else np.float32)
+        threads.run(
+            _demosaic, len(planes), planes, red, tuple(balance * scale), tone, ring_type, rows, least=least
+        )
     return out
 
 
@@ -95,6 +122,7 @@ def _demosaic(
     end: int,
     planes: np.ndarray,
     red: tuple[int, int],
+    gains: Gains,
     tone: Tone,
     ring_type: np.dtype,
     out: np.ndarray,
@@ -103,7 +131,34 @@ def _demosaic(
     cells = planes.shape[3]
     # The last five rows of the mosaic: each one's red or blue, and its green, with a cell of border.
     ring, spare = np.empty((5, 2, cells + 2), ring_type), np.empty(6 * cells, out.dtype)
-    _walk(planes[first:end], red[0], red[1], tone, ring, spare, out[first:end])
+    _walk(planes[first:end], red[0], red[1], gains, tone, ring, spare, out[first:end])
+
+
+@_kernel
+def _demosaic_and_mix(
+    first: int,
+    end: int,
+    planes: np.ndarray,
+    red: tuple[int, int],
+    gains: Gains,
+    m: tuple[np.float32, ...],
+    tone: Tone,
+    out: np.ndarray,
+) -> None:
+    """As `_demosaic`, but with the matrix `m`, given row by row, between the filters and the tone curve."""
+    linear = np.empty((1, *out.shape[1:]), np.float32)
+    ring, spare = np.empty((5, 2, planes.shape[3] + 2), np.float32), np.empty(6 * planes.shape[3], np.float32)
+    for frame in range(first, end):
+        _walk(planes[frame : frame + 1], red[0], red[1], gains, None, ring, spare, linear)
+        for row in range(out.shape[1]):
+            values, target = linear[0, row], out[frame, row]
+            for x in range(len(values) // 3):
+                r, g, b = values[3 * x], values[3 * x + 1], values[3 * x + 2]
+                spare[3 * x] = m[0] * r + m[1] * g + m[2] * b
+                spare[3 * x + 1] = m[3] * r + m[4] * g + m[5] * b
+                spare[3 * x + 2] = m[6] * r + m[7] * g + m[8] * b
+            for x in range(len(target)):
+                target[x] = spare[x] if tone is None else (_curved(spare[x], tone) + 2) >> 2
 
 
 @_subroutine
@@ -111,6 +166,7 @@ def _walk(
     planes: np.ndarray,
     red_row: int,
     red_column: int,
+    gains: Gains,
     tone: Tone,
     ring: np.ndarray,
     spare: np.ndarray,
@@ -121,8 +177,8 @@ def _walk(
         for row in range(-2, out.shape[1] + 2):
             # Outside the frame, the nearest cell repeats.
             is_blue, cell_row = (row + red_row) & 1, min(max(row >> 1, 0), planes.shape[2] - 1)
-            _load_row(planes[frame, 3 * is_blue, cell_row], tone, 2 * is_blue, ring[row % 5, 0])
-            _load_row(planes[frame, 1 + is_blue, cell_row], tone, 1, ring[row % 5, 1])
+            _load_row(planes[frame, 3 * is_blue, cell_row], gains[2 * is_blue], tone, ring[row % 5, 0])
+            _load_row(planes[frame, 1 + is_blue, cell_row], gains[1], tone, ring[row % 5, 1])
             if row >= 2:
                 target = out[frame, row - 2]
                 _filter_row(ring, row - 2, is_blue, red_column ^ is_blue, tone, spare if is_odd else target)
@@ -131,22 +187,26 @@ def _walk(
 
 
 @_subroutine
-def _load_row(values: np.ndarray, tone: Tone, channel: int, target: np.ndarray) -> None:
+def _load_row(values: np.ndarray, gain: np.float32, tone: Tone, target: np.ndarray) -> None:
     """The filters' taps are in sixteenths. Floats make up for that here, and integers in `_level`."""
-    f = np.float32
     if tone is None:
         for x in range(len(values)):
-            target[x + 1] = values[x] * f(1 / 16)
+            target[x + 1] = values[x] * (gain * np.float32(1 / 16))
     else:
-        gain, (toe, slope, a, b, c, d, e, g) = tone[channel], tone[3:]
         for x in range(len(values)):
-            value = values[x] * gain
-            value = value if value > f(0) else f(0)  # NaN too.
-            value = value if value < f(1) else f(1)
-            root = np.sqrt(value)
-            curved = a + root * (b + root * (c + root * (d + root * (e + root * g))))
-            target[x + 1] = np.int32((curved if value > toe else slope * value) + f(0.5))
+            target[x + 1] = _curved(values[x] * gain, tone)
     target[0], target[-1] = target[1], target[-2]
+
+
+@_subroutine
+def _curved(value: np.float32, tone: Any) -> np.int32:
+    """From a share of white to quarter levels of the display."""
+    f, (toe, slope, a, b, c, d, e, g) = np.float32, tone
+    value = value if value > f(0) else f(0)  # NaN too.
+    value = value if value < f(1) else f(1)
+    root = np.sqrt(value)
+    curved = a + root * (b + root * (c + root * (d + root * (e + root * g))))
+    return np.int32((curved if value > toe else slope * value) + f(0.5))
 
 
 @_subroutine
