@@ -34,10 +34,13 @@ class GapTvSolver(Solver):
         self._steps = settings.steps or DEFAULT_STEPS
         self.description = f"gap-tv, {self._steps} steps"
         self._threads = Threads(threads)
-        self._masks = [volume_of(plane) for plane in mask]
+        self.set_mask(mask)
         height, _, width = self._masks[0].shape
         self._frames = np.zeros((len(mask), height, mask.shape[2], width), float32)
         self._pull = DataStepParams(np.ones(mask.shape[2], float32), _NOISE, keep=1.0, of_memory=1.0)
+
+    def set_mask(self, mask: np.ndarray) -> None:
+        self._masks = [volume_of(plane) for plane in mask]
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         size = measurement.shape[-2:]

@@ -31,5 +31,7 @@ class SolverSettings(Settings):
     """For `bayes-wavelet`: `paper` takes the paper's own tree and hyperpriors."""
     check_mask: bool = True
     """Whether measurements that were surely not taken through the mask are an error."""
+    track: bool = True
+    """Whether drift, phase and levels are followed from the measurements."""
     threads: int | None = Field(default=None, ge=1, le=1024)
     """All available cores if left out."""

@@ -23,6 +23,10 @@ class BayesianSolver(Solver):
         height, _, subframes, width = self._masks[0].codes.shape
         self._frames = np.empty((len(mask), height, subframes, width), np.float32)
 
+    def set_mask(self, mask: np.ndarray) -> None:
+        for prepared, plane in zip(self._masks, mask, strict=True):
+            prepared.set_codes(plane)
+
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         deviations = []
         for plane, mask in enumerate(self._masks):

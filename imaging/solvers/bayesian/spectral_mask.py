@@ -26,16 +26,21 @@ class SpectralMask:
     def __init__(self, mask: np.ndarray) -> None:
         self.buckets, self.subframes = mask.shape[:2]
         self._scale = float32(1 / (2 * self.subframes * max(float(mask.mean()), _NEARLY_CLOSED)))
-        spectra = dct(mask, axis=1, norm="ortho") * float32(self._scale * np.sqrt(self.subframes))
-        self.volume = volume_of(spectra)
-        self.codes = self.volume.reshape(len(self.volume), self.buckets, self.subframes, -1)
-        """The same as `volume`, as `(H, B, K, W)`."""
-        self.power = np.mean(np.square(spectra), axis=(0, 2, 3))
+        self._to_codes = temporal_basis(self.subframes) * self._scale
+        self.set_codes(mask)
+        self.power = np.mean(np.square(self.codes), axis=(0, 1, 3))
         """The mean square of each frequency's mask."""
         self.strength = np.clip(4 * self.subframes * self.power, *_STRENGTH_RANGE)
         """`power` over that of a random binary mask. A blurred, translated mask codes fast changes weakly."""
         self.strength[0] = 1
         self.blur = mask_blur(mask)
+
+    def set_codes(self, mask: np.ndarray) -> None:
+        """Takes another mask of the same kind, and keeps the first one's scale and statistics."""
+        volume = volume_of(mask)
+        self.codes = self._to_codes @ volume.reshape(len(volume), self.buckets, self.subframes, -1)
+        """`(H, B, K, W)`"""
+        self.volume = self.codes.reshape(volume.shape)
         self._mask_sum = np.maximum(_blurred(self.codes[:, :, 0]), _NEARLY_CLOSED)
 
     def sensing(self, measurement: np.ndarray, ceiling: np.ndarray) -> Sensing:

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from subframes import Camera, Reconstructor, make_mask, psnr, reconstruct, simulate
+from subframes.imaging.solvers.gap_tv import GapTvSolver
 from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, data_step
+from subframes.imaging.solvers.settings import SolverSettings
 
 BAYESIAN = ["bayes", "bayes-wavelet"]
 every_method = pytest.mark.parametrize("method", [*BAYESIAN, "gap-tv"])
@@ -35,8 +37,10 @@ def test_the_data_step_is_the_gaussian_posterior_mean(count, buckets, seed):
 
 def test_gap_tv_is_the_baseline():
     frames, mask = FRAMES[:, :75, :91] / 255, MASK[:, :75, :91]
-    measurement = simulate(frames, Camera(mask))[0]
-    ours, theirs = reconstruct(measurement, Camera(mask), method="gap-tv"), gap_tv_baseline(measurement, mask)
+    measurement = np.float32((frames * mask).sum(axis=0))
+    solver = GapTvSolver(np.float32(mask[None, None]), SolverSettings(), 1)
+    ours = solver.solve(measurement[None, None], np.full((1, 1), 1e4)).frames[0]
+    theirs = gap_tv_baseline(measurement, mask)
     assert psnr(ours, frames, 1).mean() == pytest.approx(psnr(theirs, frames, 1).mean(), abs=0.1)
 
 
