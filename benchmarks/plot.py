@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 from baseline import gap_tv_baseline
-from yardsticks import SCENES, baseline_seconds, load_scene, median_seconds, three_scene_score
+from yardsticks import SCENES, baseline_seconds, load_scene, median_seconds, six_scene_score
 
 from subframes import Reconstructor, psnr
 
@@ -40,7 +40,7 @@ def baseline_score(data: Path) -> float:
 def measure(data: Path, settings: dict) -> tuple[float, float]:
     camera, measurements, _ = load_scene(data, "traffic")
     solve = Reconstructor(camera, **settings)
-    return median_seconds(lambda: solve(measurements[0]), 15), three_scene_score(data, **settings)["mean"]
+    return median_seconds(lambda: solve(measurements[0]), 15), six_scene_score(data, **settings)["mean"]
 
 
 if __name__ == "__main__":
@@ -73,7 +73,7 @@ if __name__ == "__main__":
         xlim=(0.002, 100),
         ylim=(27.5, 41),
         xlabel="Seconds for a 256x256x8 measurement",
-        ylabel="Three-scene score, dB",
+        ylabel="Six-scene score, dB",
     )
     axes.legend(loc="lower right", fontsize=8)
     figure.savefig(picture, dpi=100)

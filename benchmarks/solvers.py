@@ -9,7 +9,7 @@ import numpy as np
 from baseline import gap_tv_baseline, l1_gap
 from cases import Case, build_cases
 from PIL import Image
-from yardsticks import SCENES, Report, baseline_seconds, load_scene, median_seconds, three_scene_score
+from yardsticks import SCENES, Report, baseline_seconds, load_scene, median_seconds, six_scene_score
 
 from subframes import Camera, Reconstructor, make_mask, open_measurements, psnr, read_mask, reconstruct
 from subframes.imaging.simulation.scene import Scene
@@ -27,7 +27,7 @@ def reference_score(data: Path, solve) -> float:
     return float(np.mean(scores))
 
 
-def report_three_scenes(report: Report, data: Path) -> None:
+def report_six_scenes(report: Report, data: Path) -> None:
     camera, measurements, _ = load_scene(data, "traffic")
     baseline, l1 = reference_score(data, gap_tv_baseline), reference_score(data, l1_gap)
     report.add("baseline", f"{baseline:.2f} dB, {1e3 * baseline_seconds(data):.0f} ms")
@@ -40,7 +40,7 @@ def report_three_scenes(report: Report, data: Path) -> None:
         ({"method": "gap-tv"}, baseline - 0.1, 10),
     ):
         name = Reconstructor(camera, **settings).description
-        report.at_least(name, three_scene_score(data, **settings)["mean"], least_score, "dB")
+        report.at_least(name, six_scene_score(data, **settings)["mean"], least_score, "dB")
         for threads in (1, 2):
             solve = Reconstructor(camera, threads=threads, **settings)
             seconds = median_seconds(lambda solve=solve: solve(measurements[0]), 15)
@@ -107,7 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="holds benchmark/, real/ and train/")
     parser.add_argument("--picture", type=Path, help="where to draw the real captures side by side")
     arguments, report = parser.parse_args(), Report("Training-free methods")
-    report_three_scenes(report, arguments.data)
+    report_six_scenes(report, arguments.data)
     report_other_inputs(report, arguments.data)
     report_growth(report)
     if arguments.picture:

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the three-scene score, the baseline's time, and a table of results."""
+"""What the benchmarks share: the six-scene score, the baseline's time, and a table of results."""
 
 import time
 from collections.abc import Callable
@@ -15,14 +15,18 @@ from subframes.imaging.evaluation.metrics import psnr
 from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
 from subframes.imaging.solvers.reconstructor import reconstruct
 
-# As in the literature, traffic counts all six measurements and the others only their first.
+# As in the literature, runner and drop count only their first measurement, and the others all of theirs.
 SCENES = {
+    "kobe": ("kobe32_cacti.mat", 4),
     "traffic": ("traffic48_cacti.mat", 6),
     "runner": ("runner40_cacti.mat", 1),
     "drop": ("drop40_cacti.mat", 1),
+    "crash": ("crash32_cacti.mat", 4),
+    "aerial": ("aerial32_cacti.mat", 4),
 }
 
 
+@cache
 def load_scene(data: Path, name: str) -> tuple[Camera, np.ndarray, np.ndarray]:
     """The camera, the measurements that count, and their true frames, on a scale of 255."""
     file_name, count = SCENES[name]
@@ -31,7 +35,8 @@ def load_scene(data: Path, name: str) -> tuple[Camera, np.ndarray, np.ndarray]:
     return camera, open_measurements(path, camera)[:count], open_frames(path)[: count * camera.subframes]
 
 
-def three_scene_score(data: Path, **solver_settings: object) -> dict[str, float]:
+def six_scene_score(data: Path, **solver_settings: object) -> dict[str, float]:
+    """Returns each scene's mean PSNR per frame at a peak of 255, and under "mean" the mean of the six."""
     scores = {}
     for name in SCENES:
         camera, measurements, truth = load_scene(data, name)
