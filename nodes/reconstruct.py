@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from pydantic import ValidationInfo, field_validator
 
 from subframes.errors import SettingError
-from subframes.imaging.analysis.mask_check import WrongMaskError
+from subframes.imaging.decoding.decoder import Decoded, Decoder
+from subframes.imaging.decoding.solving import Solution, check_settings
 from subframes.imaging.models import SHIPPED_MODELS
-from subframes.imaging.solvers.pool import ReconstructorPool, pool_size
-from subframes.imaging.solvers.reconstructor import Reconstructor, check_settings
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.nodes import specs
+from subframes.nodes.track import measurement_of, show_state
 from subframes.pipeline.node import Node
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import MAIN, Message, Spec
@@ -68,39 +65,36 @@ class Reconstruct(Node):
 
     def start(self) -> None:
         camera, threads = specs.camera_of(self.output), self.params.threads or self.context.threads
-        settings = self.params.model_copy(update={"threads": threads})
-        # A live source's next measurement is seldom there yet, so all threads share the present one.
-        count = 1 if self.context.behind_live_source else pool_size(camera, settings)
-        self._pool = ReconstructorPool(camera, settings, count)
-        for reconstructor in self._pool.reconstructors:
-            reconstructor.warm_up(posterior=POSTERIOR in self.context.outputs)
-        self._ahead: deque[Future[tuple[list[np.ndarray], dict[str, Any]]]] = deque()
+        self._decoder = Decoder(
+            camera,
+            self.params.model_copy(update={"threads": threads}),
+            posterior=POSTERIOR in self.context.outputs,
+            # A live source's next measurement is seldom there yet, so all threads share the present one.
+            parallel=1 if self.context.behind_live_source else None,
+            is_live=self._is_live,
+        )
+        self._decoder.warm_up()
+        self._ahead: deque[Future[Decoded]] = deque()
+
+    @property
+    def _is_live(self) -> bool:
+        return self.context.behind_live_source or "recording" in self.input.meta
 
     def look_ahead(self, message: Message) -> None:
-        if len(self._pool.reconstructors) > 1:
-            self._ahead.append(self._pool.submit(partial(self._solve, message)))
+        if self._decoder.parallel > 1:
+            self._ahead.append(self._decoder.submit(measurement_of(message)))
 
     def process(self, message: Message, outputs: Outputs) -> None:
-        results, notes = (
-            self._ahead.popleft().result()
-            if self._ahead
-            else self._solve(message, self._pool.reconstructors[0])
-        )
-        outputs.report(notes.get("wrong_mask") and f"the mask does not fit: {notes['wrong_mask']}")
-        outputs.note(**notes)
-        for port, whole in zip(self.context.outputs, results, strict=True):
-            for part, frames in enumerate(np.split(whole, self.output.parts)):
-                outputs.send(frames, port, part)
-
-    def _solve(
-        self, message: Message, reconstructor: Reconstructor
-    ) -> tuple[list[np.ndarray], dict[str, Any]]:
-        results = [np.empty(reconstructor.camera.solved_shape, np.float32) for _ in self.context.outputs]
-        header, notes = message.header, {}
-        try:
-            reconstructor.solve_into(message.data, header.sequence, *results, cycle=header.notes.get("cycle"))
-        except WrongMaskError as error:
-            if not self.context.behind_live_source:
-                raise
-            notes["wrong_mask"] = error.cause
-        return results, {"method": reconstructor.description, **notes}
+        solution: Solution | Decoded
+        if self._ahead:
+            solution = self._ahead.popleft().result()
+            tracked = solution.measurement
+        else:
+            tracked = self._decoder.track(measurement_of(message))
+            solution = self._decoder.solve(tracked)
+        show_state(tracked.notes, outputs)
+        outputs.note(**tracked.notes | {"method": solution.method})
+        for result, port in enumerate(self.context.outputs):
+            for part in range(self.output.parts):
+                with outputs.write(port, part) as frames:
+                    solution.write(frames, part * len(frames), result)

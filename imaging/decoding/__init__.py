@@ -1,0 +1,1 @@
+"""The one way from a stream of measurements to subframes and their sidecar notes."""

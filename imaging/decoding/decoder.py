@@ -1,0 +1,213 @@
+"""From an ordered stream of measurements to their subframes and sidecar notes.
+
+Decoding has two steps. Tracking is cheap and sequential, and leaves the camera's state in a measurement's
+notes. Solving takes one tracked measurement alone, so any thread, replica or machine gives the same result.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.pool import SolverPool, pool_size
+from subframes.imaging.decoding.solving import MeasurementSolver, Solution, planes_of
+from subframes.imaging.isp.tone_mapping import ToneMapper
+from subframes.imaging.recordings.raw.format import Measurement
+from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.state import CameraState, WrongMaskError
+from subframes.imaging.tracking.tracker import Tracker
+from subframes.process import available_cores
+
+
+@dataclass
+class Decoded:
+    """One measurement's subframes: float32, linear, and in the measurement's own units above black."""
+
+    camera: Camera
+    measurement: Measurement
+    """As it was tracked: its notes hold the camera's state."""
+    solved: list[np.ndarray]
+    """The subframes, and their posterior deviation if it was asked for, in the camera's `solved_shape`."""
+    method: str
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """The measurement's line in a sidecar."""
+        item = self.measurement
+        clock = {"host_ns": item.host_ns} if item.host_ns else {}
+        return {**item.notes, "method": self.method, "sensor_seconds": item.sensor_seconds, **clock}
+
+    def frames(self, display: ToneMapper | None = None) -> np.ndarray:
+        """`(T, H, W)`, or `(T, H, W, 3)` in colour. A display adapts to them, and gives uint8."""
+        return frames_of(self.solved[0], self.camera, display)
+
+    def deviation(self) -> np.ndarray:
+        """The posterior standard deviation of each linear value in `frames`."""
+        return frames_of(self.solved[1], self.camera, is_deviation=True)
+
+    def write(self, out: np.ndarray, first: int = 0, result: int = 0) -> None:
+        """Fills `out` from `solved[result]`, from subframe number `first` on, as `Solution.write` does."""
+        out[...] = self.solved[result][first : first + len(out)]
+
+
+def frames_of(
+    solved: np.ndarray, camera: Camera, display: ToneMapper | None = None, is_deviation: bool = False
+) -> np.ndarray:
+    """From the camera's `solved_shape` to `(T, *frame_shape)`. It needs no solver, and suits any thread."""
+    if camera.bayer:
+        from subframes.imaging.isp.demosaic import Demosaicker  # Monochrome needs no numba.
+
+        return Demosaicker(camera, display, is_deviation)(solved)
+    if display:
+        display.update(solved)
+    return display.encode(solved) if display else solved
+
+
+class Decoder:
+    """Tracks and solves the measurements of one stream. Call it from one thread.
+
+    A measurement's data is a frame as the camera delivers it, its Bayer planes, or RGB along a last axis. If
+    it brings another camera than the present one, tracking and the method start afresh with that. Up to
+    `parallel` measurements are solved at a time; by default as many as pay. The method is prepared on first
+    use.
+
+    A measurement that cannot give a right picture raises `WrongMaskError`. With `is_live` it is solved all
+    the same, and its notes hold the cause.
+    """
+
+    def __init__(
+        self,
+        camera: Camera,
+        settings: SolverSettings,
+        *,
+        posterior: bool = False,
+        parallel: int | None = None,
+        is_live: bool = False,
+    ) -> None:
+        self.settings, self.posterior = settings, posterior
+        self.threads = settings.threads or available_cores()
+        self._parallel, self._is_live = parallel, is_live
+        self._pool: SolverPool | None = None
+        self._tracker: Tracker | None = None
+        self.camera = camera
+
+    @property
+    def description(self) -> str:
+        """What made the latest subframes: the method, and for a network its model and provider."""
+        return self.prepare().solvers[0].description
+
+    @property
+    def parallel(self) -> int:
+        """How many measurements are solved at a time."""
+        return len(self.prepare().solvers)
+
+    def prepare(self) -> SolverPool:
+        """Prepares the method now, and so raises now if the settings do not suit the camera."""
+        if not self._pool:
+            count = self._parallel or pool_size(self.camera, self.settings)
+            self._pool = SolverPool(self.camera, self.settings, count)
+        return self._pool
+
+    def warm_up(self) -> None:
+        """Does the one-off work of a first measurement, so that the first real one is not late."""
+        for solver in self.prepare().solvers:
+            solver.warm_up(self.posterior)
+
+    def track(self, measurement: Measurement) -> Measurement:
+        """Returns the measurement with the camera's state in its notes. One that has a state keeps it."""
+        if camera := self._brings_camera(measurement):
+            self.close()
+            self.camera, self._pool, self._tracker = camera, None, None
+        state = CameraState.from_notes(measurement.notes)
+        if state is None:
+            counts = planes_of(max(_channels(measurement.data, self.camera), key=_brightness), self.camera)
+            state = self._started_tracker().update(counts, _count_of(measurement.sequence, measurement.notes))
+        if state.fault and not self._is_live:
+            raise WrongMaskError(measurement.sequence, state.fault)
+        return measurement._replace(notes=measurement.notes | state.as_notes())
+
+    def resume(self, sequence: int, notes: Mapping[str, Any]) -> None:
+        """Goes on from the sidecar line of an earlier measurement, if that holds a state."""
+        if state := CameraState.from_notes(notes):
+            self._started_tracker().resume(state, _count_of(sequence, notes))
+
+    def solve(self, tracked: Measurement) -> Solution:
+        """Solves in this thread, and leaves the result to be written straight to where it is wanted."""
+        return self._solve(tracked, self.prepare().solvers[0])
+
+    def submit(self, measurement: Measurement) -> Future[Decoded]:
+        """Tracks now, and solves in another thread."""
+        tracked = self.track(measurement)
+        return self.prepare().submit(partial(self._decode, tracked))
+
+    def __call__(self, measurement: Measurement) -> Decoded:
+        """Tracks and solves in this thread."""
+        return self._decode(self.track(measurement), self.prepare().solvers[0])
+
+    def decode(self, stream: Iterable[Measurement]) -> Iterator[Decoded]:
+        """Yields results in order, and solves the next ones while the caller deals with each."""
+        pending: deque[Future[Decoded]] = deque()
+        for item in stream:
+            while pending and self._brings_camera(item):
+                yield pending.popleft().result()
+            pending.append(self.submit(item))
+            if len(pending) >= 2 * self.parallel:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def close(self) -> None:
+        """Ends its threads, and drops the work that they have not begun."""
+        if self._pool:
+            self._pool.close()
+
+    def _brings_camera(self, measurement: Measurement) -> Camera | None:
+        camera = getattr(measurement, "camera", None)
+        return None if camera is self.camera else camera
+
+    def _started_tracker(self) -> Tracker:
+        if not self._tracker:
+            self._tracker = Tracker(self.camera, self.settings.track, self.settings.check_mask)
+        return self._tracker
+
+    def _solve(self, tracked: Measurement, solver: MeasurementSolver) -> Solution:
+        state = CameraState.from_notes(tracked.notes)
+        assert state, "a measurement is tracked before it is solved"
+        return solver.solve(planes_of(tracked.data, self.camera), state, tracked.sequence, self.posterior)
+
+    def _decode(self, tracked: Measurement, solver: MeasurementSolver) -> Decoded:
+        channels = _channels(tracked.data, self.camera)
+        results = [self._solve(tracked._replace(data=data), solver).arrays() for data in channels]
+        solved = results[0] if len(results) == 1 else [np.stack(x, -1) for x in zip(*results, strict=True)]
+        return Decoded(self.camera, tracked, solved, solver.description)
+
+
+def numbered(frames: Iterable[np.ndarray], camera: Camera) -> Iterator[Measurement]:
+    """Bare arrays as consecutive measurements, numbered from 0."""
+    for sequence, data in enumerate(frames):
+        yield Measurement(sequence, 0, 0, sequence / camera.fps, {}, data)
+
+
+def _count_of(sequence: int, notes: Mapping[str, Any]) -> int:
+    """A number that steps with the mask's cycle. A stream that has been renumbered notes it as `cycle`."""
+    return int(notes.get("cycle", sequence))
+
+
+def is_rgb(shape: tuple[int, ...], camera: Camera) -> bool:
+    """Whether a measurement of this shape comes from three sensors, or is already demosaicked."""
+    return not camera.bayer and shape[-1:] == (3,) and camera.readout.accepts(shape[:-1])
+
+
+def _channels(data: np.ndarray, camera: Camera) -> list[np.ndarray]:
+    return list(np.moveaxis(data, -1, 0)) if is_rgb(data.shape, camera) else [data]
+
+
+def _brightness(channel: np.ndarray) -> float:
+    return float(channel[..., ::16, ::16].sum())

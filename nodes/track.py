@@ -1,0 +1,68 @@
+"""`track`: follows the camera for a `reconstruct` node that sees only some of the measurements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from subframes.errors import SettingError
+from subframes.imaging.decoding.decoder import Decoder
+from subframes.imaging.recordings.raw.format import Measurement
+from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.state import CameraState
+from subframes.nodes import specs
+from subframes.pipeline import node
+from subframes.pipeline.outputs import Outputs
+from subframes.pipeline.streams import Message, Spec
+
+
+class Track(node.Node):
+    """Passes measurements on unchanged, with the camera's state in their notes."""
+
+    class Params(node.Params):
+        track: bool = True
+        check_mask: bool = True
+
+    params: Params
+    drops_when_behind = True
+
+    def describe(self) -> Spec:
+        specs.require_kind(self, specs.MEASUREMENTS, specs.MEASUREMENT_PLANES, hints={})
+        camera = specs.input_camera(self)
+        is_split = self.input.kind == specs.MEASUREMENT_PLANES
+        specs.require_shape(self, camera.planes_shape if is_split else camera.measurement_shape)
+        if self.context.replicas > 1:
+            raise SettingError("replicas", "the tracker needs to see all of its measurements")
+        return self.input.replace(meta={**self.input.meta, **specs.camera_meta(camera)})
+
+    def start(self) -> None:
+        settings = SolverSettings(**self.params.model_dump())
+        # What a fault means for the graph is left to `reconstruct`.
+        self._decoder = Decoder(specs.camera_of(self.output), settings, is_live=True)
+
+    def process(self, message: Message, outputs: Outputs) -> None:
+        outputs.note(**self._decoder.track(measurement_of(message)).notes)
+        outputs.send(message.data)
+
+
+def measurement_of(message: Message) -> Measurement:
+    """A message as `imaging.decoding` takes it."""
+    sequence, _, host_ns, monotonic_ns, sensor_seconds, notes = message.header
+    return Measurement(sequence, host_ns, monotonic_ns, sensor_seconds, notes, message.data)
+
+
+def show_state(notes: Mapping[str, Any], outputs: Outputs) -> None:
+    """Puts a tracked measurement's state into the graph's status, and its fault into the graph's health."""
+    state = CameraState.from_notes(notes)
+    assert state
+    outputs.report(state.fault and f"the mask does not fit: {state.fault}", "mask")
+    pose = state.pose
+    outputs.show(
+        mask=state.mask,
+        drift_rows=pose.shift[0],
+        drift_columns=pose.shift[1],
+        drift_degrees=pose.rotation or None,
+        drift_scale=None if pose.scale == 1 else pose.scale,
+        black=state.black and state.black[0],
+        white=state.white and state.white[0],
+    )
