@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from subframes.errors import SettingError
-from subframes.imaging.camera.geometry import Readout
-from subframes.imaging.camera.model import Camera
+from subframes.imaging.camera.model import ARRAY_KEYS, Camera, join_camera, split_camera
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.pipeline.node import Node
 from subframes.pipeline.streams import Spec
@@ -28,7 +27,9 @@ PART_BYTES = 32 * 2**20
 
 
 def camera_meta(camera: Camera) -> dict[str, Any]:
-    return {"camera": camera.settings, "mask": camera.mask, "readout": camera.readout.model_dump(mode="json")}
+    """The keys of a stream's `meta` that hold its camera: `camera`, `readout`, and the camera's arrays."""
+    values, arrays = split_camera(camera)
+    return {"readout": values.pop("readout"), "camera": values, **arrays}
 
 
 def measurement_spec(
@@ -41,13 +42,9 @@ def measurement_spec(
 
 
 def camera_of(spec: Spec) -> Camera:
-    """It was checked when the graph was planned, so the mask is neither copied nor even read."""
-    settings = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in spec.meta["camera"].items()
-    }
-    return Camera.model_construct(
-        None, mask=spec.meta["mask"], readout=Readout(**spec.meta["readout"]), **settings
-    )
+    """The stream's camera. It was checked when the graph was planned, so its arrays are not even read."""
+    arrays = {key: spec.meta[key] for key in ARRAY_KEYS if key in spec.meta}
+    return join_camera({**spec.meta["camera"], "readout": spec.meta["readout"]}, arrays, check=False)
 
 
 def input_camera(node: Node, spec: Spec | None = None) -> Camera:
