@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from subframes.imaging.files.camera_file import load_camera
     from subframes.imaging.simulation.simulator import simulate
     from subframes.imaging.solvers.reconstructor import Reconstructor, reconstruct
+    from subframes.nodes.output.subscriber import Frames, subscribe
     from subframes.pipeline.node import Node, Observer, Params, Source
 
 # Loaded on first use, so that the command line and each node's process start quickly.
 _HOMES = {
     "Camera": "imaging.camera.model",
+    "Frames": "nodes.output.subscriber",
     "InputError": "errors",
     "Node": "pipeline.node",
     "Observer": "pipeline.node",
@@ -37,6 +39,7 @@ _HOMES = {
     "reconstruct": "imaging.solvers.reconstructor",
     "simulate": "imaging.simulation.simulator",
     "ssim": "imaging.evaluation.metrics",
+    "subscribe": "nodes.output.subscriber",
 }
 __all__ = list(_HOMES)
 

@@ -28,8 +28,9 @@ CHAINS = {
 
 
 def test_every_built_in_type_is_covered():
-    # The two devices never end, and a preview gets only what it asks for. Each has tests of its own.
-    assert set(BUILT_IN) - {"capture.v4l2", "capture.genicam", "preview"} <= set(CHAINS)
+    # The two devices never end, and the others write no file to compare. Each has tests of its own.
+    tested_apart = {"capture.v4l2", "capture.genicam", "preview", "output.zmq", "output.pipe"}
+    assert set(BUILT_IN) - tested_apart <= set(CHAINS)
 
 
 @pytest.mark.parametrize("type_name", CHAINS)

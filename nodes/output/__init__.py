@@ -1,0 +1,1 @@
+"""The `output.*` nodes, which hand a live stream to other programs."""
