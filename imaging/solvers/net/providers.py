@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
+import io
 import os
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,12 +20,17 @@ PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "cpu": "CPUExecutionProvider",
 }
+DEVICES = {"tensorrt": "cuda", "cuda": "cuda", "cpu": "cpu"}
 # TensorRT lowers a float model to fp16 by itself; CUDA needs a model that already is.
 BEST_PRECISION: dict[str, Precision] = {"tensorrt": "fp32", "cuda": "fp16", "cpu": "int8"}
 
 
 class ProviderError(InputError):
     """This provider does not work here; another may."""
+
+
+class GpuMissingError(ProviderError):
+    """The GPU cannot be used now. It may be later, so the config is not at fault."""
 
 
 def onnx_runtime() -> ModuleType:
@@ -42,15 +49,18 @@ def onnx_runtime() -> ModuleType:
 
 
 def check_provider(provider: str) -> None:
-    """The quick reasons why a provider cannot work."""
+    """Raises `ProviderError` for the reasons that are quick to find."""
     if PROVIDERS[provider] not in onnx_runtime().get_available_providers():
         raise ProviderError(f"provider {provider}: this build of ONNX Runtime does not have it")
-    if provider != "cpu" and gpu.first_gpu_name() is None:
-        raise ProviderError(f"provider {provider}: no NVIDIA GPU was found")
+    if provider != "cpu":
+        try:
+            gpu.find_gpu()
+        except gpu.NoGpuError as error:
+            raise GpuMissingError(f"provider {provider}: {error}") from error
 
 
 def read_metadata(path: Path) -> dict[str, str]:
-    """Also tells a file that no provider could load from a provider that fails."""
+    """Loads a model on the CPU, which also tells a damaged file from a provider that fails."""
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -58,64 +68,56 @@ def read_metadata(path: Path) -> dict[str, str]:
     try:
         return runtime.InferenceSession(path, options, [PROVIDERS["cpu"]]).get_modelmeta().custom_metadata_map
     except Exception as error:  # ONNX Runtime's exceptions share no base class.
-        raise InputError(
-            f"{path}: is not an ONNX model that can be loaded ({_last_clause(error)})"
-        ) from error
+        raise InputError(f"{path}: is not an ONNX model that can be loaded ({cause_of(error)})") from error
 
 
-def open_session(model: Path, provider: str, threads: int, sizes: dict[str, int]) -> Any:
-    """`sizes` fixes the model's free dimensions, which folds its shape arithmetic away."""
+def open_session(
+    model: Path, provider: str, threads: int, sizes: dict[str, int], options: Mapping[str, Any] | None = None
+) -> Any:
+    """Opens a model with the provider's `options`. A GPU's results are unchecked: see `gpu.selfcheck`.
+
+    `sizes` fixes the model's free dimensions, which folds its shape arithmetic away.
+    """
     check_provider(provider)
     runtime = onnx_runtime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = threads, 3
     # Threads spin between the operators of one run, which are short, and sleep between runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.enable_mem_pattern = "height" in sizes  # It would keep a plan for every size that it meets.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.enable_mem_pattern = "height" in sizes  # It would keep a plan for every size that it meets.
     for name, size in sizes.items():
-        options.add_free_dimension_override_by_name(name, size)
-    if provider != "cpu" and hasattr(runtime, "preload_dlls"):
-        runtime.preload_dlls()
+        settings.add_free_dimension_override_by_name(name, size)
+    # The providers after the first take any operator that it lacks.
+    names = list(PROVIDERS.values())
+    first, *others = names[names.index(PROVIDERS[provider]) :]
+    chain = [(first, dict(options or {})), *((name, {}) for name in others)]
+    missing = _load_gpu_libraries() if provider != "cpu" else ""
     try:
-        session = runtime.InferenceSession(
-            model, options, provider_chain(model, provider, sizes), enable_fallback=False
-        )
+        session = runtime.InferenceSession(model, settings, chain, enable_fallback=False)
+        session.disable_fallback()
+        check_in_use(session, provider)
     except Exception as error:
-        raise ProviderError(f"provider {provider}: {_last_clause(error)}") from error
-    session.disable_fallback()
-    check_in_use(session, provider)
+        raise ProviderError(cause_of(error) + missing) from error
     return session
 
 
 def check_in_use(session: Any, provider: str) -> None:
-    """ONNX Runtime has several ways of moving to the CPU without an error."""
+    """Raises `ProviderError` if ONNX Runtime has moved to another provider, which it does silently."""
     if (in_use := session.get_providers()[0]) != PROVIDERS[provider]:
-        raise ProviderError(f"provider {provider}: ONNX Runtime could not start it, and took {in_use}")
+        raise ProviderError(f"ONNX Runtime could not start {PROVIDERS[provider]}, and took {in_use}")
 
 
-def provider_chain(model: Path, provider: str, sizes: dict[str, int]) -> list[tuple[str, dict[str, Any]]]:
-    """The provider with its options, then those that take any operator which it lacks."""
-    chain: list[tuple[str, dict[str, Any]]] = [(PROVIDERS["cpu"], {})]
-    if provider != "cpu":
-        chain.insert(0, (PROVIDERS["cuda"], {}))
-    if provider == "tensorrt":
-        options: dict[str, Any] = {"trt_fp16_enable": True, "trt_engine_cache_enable": True}
-        folder = engine_cache_folder(
-            model.read_bytes(), [options, sizes, onnx_runtime().__version__, gpu.first_gpu_name()]
-        )
-        chain.insert(0, (PROVIDERS["tensorrt"], options | {"trt_engine_cache_path": str(folder)}))
-    return chain
+def cause_of(error: Exception) -> str:
+    """Returns an error of ONNX Runtime's on one line, without the codes that lead it."""
+    text = str(error) if isinstance(error, ProviderError) else str(error).rsplit(" : ", 1)[-1][:300]
+    return " ".join(text.split()) or type(error).__name__
 
 
-def engine_cache_folder(model: bytes, circumstances: object) -> Path:
-    """TensorRT's own cache key ignores weights and shapes, so it would load a stale engine."""
-    digest = hashlib.sha256(model + json.dumps(circumstances, sort_keys=True).encode()).hexdigest()
-    folder = (
-        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "subframes/engines" / digest[:32]
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _last_clause(error: Exception) -> str:
-    return " ".join(str(error).rsplit(" : ", 1)[-1].split())[:300]
+@cache
+def _load_gpu_libraries() -> str:
+    """Loads CUDA and cuDNN from pip's packages. Returns what to add to an error, if any is missing."""
+    with redirect_stdout(io.StringIO()) as printed:  # It prints its failures, which would spoil `--json`.
+        getattr(onnx_runtime(), "preload_dlls", lambda: None)()
+    if not (complaints := printed.getvalue().splitlines()):
+        return ""
+    return f" ({complaints[0]}; outside a Jetson, the `gpu` extra installs CUDA and cuDNN)"
