@@ -15,5 +15,6 @@ def available_cores() -> int:
 _PR_SET_PDEATHSIG = 1
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    """Has the kernel send this process that signal when the thread that started it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))

@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -22,7 +23,12 @@ HostOption = Annotated[
 ]
 
 
-def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = None) -> None:
+def run(
+    config: ConfigArgument,
+    overrides: SetOption = None,
+    host: HostOption = None,
+    folder: Annotated[Path | None, Option(hidden=True)] = None,
+) -> None:
     """Run a graph until its stream ends.
 
     Ctrl-C stops capture, and lets what is queued finish. SIGHUP reloads, and SIGUSR1 fires triggers.
@@ -31,7 +37,7 @@ def run(config: ConfigArgument, overrides: SetOption = None, host: HostOption = 
         signal.signal(number, lambda *_: None)
     from subframes.nodes.loader import load_graph
 
-    read = partial(load_graph, config, overrides or (), to_run=True)
+    read = partial(load_graph, config, overrides or (), to_run=True, folder=folder)
     graph = read(host)
     run_graph(graph, partial(read, graph.host))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from subframes.errors import InputError, suggestion
 from subframes.imaging.files.camera_file import read_camera_settings
+from subframes.nodes.track_wiring import add_trackers
 from subframes.pipeline.graph.model import Graph
 from subframes.pipeline.graph.planner import plan_graph
 from subframes.yaml_document import Document
@@ -19,6 +20,7 @@ BUILT_IN = {
     "capture.genicam": "subframes.nodes.capture.genicam:CaptureGenicam",
     "capture.pipe": "subframes.nodes.capture.pipe:CapturePipe",
     "trigger": "subframes.nodes.trigger.node:Trigger",
+    "track": "subframes.nodes.track:Track",
     "bayer_split": "subframes.nodes.bayer_split:BayerSplit",
     "reconstruct": "subframes.nodes.reconstruct:Reconstruct",
     "demosaic": "subframes.nodes.demosaic:Demosaic",
@@ -33,15 +35,20 @@ _SECTIONS = ("camera", "nodes", "hosts", "metrics")
 
 
 def load_graph(
-    path: Path, overrides: Iterable[str] = (), host: str | None = None, to_run: bool = False
+    path: Path,
+    overrides: Iterable[str] = (),
+    host: str | None = None,
+    to_run: bool = False,
+    folder: Path | None = None,
 ) -> Graph:
     """Reads and checks a config. An override is `node.key=value` or `section.key=value`."""
-    document = Document(path)
+    document = Document(path, folder)
     for key in document.content:
         if key not in _SECTIONS:
             raise document.error((key,), f"unknown key; {suggestion(key, _SECTIONS)}")
     for override in overrides:
         _apply(document, override)
+    add_trackers(document)
     # A host that only receives gets the camera with the stream, and need not have its files.
     shared = _CameraOnDemand(document) if "hosts" in document.content else _camera_section(document)
     return plan_graph(document, BUILT_IN, shared, host, to_run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic_ns, sleep
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -40,6 +41,15 @@ class Context:
     """The config's sections other than `nodes`. Only `describe` has it."""
     siblings: list[BaseModel] = field(default_factory=list)
     """The settings of the other nodes that take the same input. Only `describe` has them."""
+    peers: dict[str, BaseModel] = field(default_factory=dict)
+    """The settings of all other nodes on this host, by name. Only `describe` has them."""
+    config_path: Path | None = None
+    """The config's file. Only `describe` has it."""
+    keeps_trying: bool = False
+    """Whether raw recording goes on while this node cannot start, and the node is tried again and again.
+
+    Then `describe` leaves checks of the machine, such as of a disk or a GPU, to `start`.
+    """
     planned: dict[str, Any] = field(default_factory=dict)
     """JSON values that `describe` leaves for the node's process. If they change, a reload replaces it."""
     connected_outputs: set[str] = field(default_factory=set)
@@ -47,6 +57,7 @@ class Context:
     preferred: str | None = None
     """The `prefers` of this node's consumers, if they all agree."""
     behind_live_source: bool = False
+    """Whether any source upstream is live, even behind a `trigger` or on another host."""
     outputs: dict[str, Spec] = field(default_factory=dict)
     """What `describe` returned."""
     threads: int = 1
@@ -147,12 +158,21 @@ class Source(Node):
     """Starts a stream."""
 
     input_names: ClassVar[tuple[str, ...]] = ()
+    depends_on_meta: ClassVar[bool] = True
+    """If false, a live source runs on through a reload that changes only the `meta` of its output."""
+    can_overlap: ClassVar[bool] = False
+    """Whether a reload may start its successor while it still runs, so that the stream has no gap."""
     wait: Callable[[float], None] = staticmethod(sleep)
     """Sleeps that many seconds, or ends the stream if the graph stops. An idle source keeps calling it."""
 
     @property
     def live(self) -> bool:
         """A live source never waits for its consumers; any other waits for the slowest."""
+        return False
+
+    @property
+    def may_be_idle(self) -> bool:
+        """Whether a live source is healthy while it captures nothing, as a triggered camera is."""
         return False
 
     def due_sequence(self) -> int:

@@ -95,6 +95,8 @@ class Graph:
     """Producers come before their consumers."""
     links: list[Link]
     config: Path
+    folder: Path = Path()
+    """Where relative paths and the user's modules start."""
     metrics: MetricsSettings | None = None
     hosts: Hosts | None = None
     offers: Mapping[str, StreamInfo] = field(default_factory=dict)
@@ -115,10 +117,6 @@ class Graph:
     def written_folders(self) -> set[Path]:
         each = [*(plan.written_folders for plan in self.nodes.values()), *self.unplanned.values()]
         return {folder for folders in each for folder in folders}
-
-    @property
-    def folder(self) -> Path:
-        return self.config.parent
 
     def spec(self, link: Link) -> Spec:
         return self.nodes[link.producer].context.outputs[link.port]

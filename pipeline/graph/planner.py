@@ -51,7 +51,7 @@ def plan_graph(
     else:
         entries = read_entries(document, built_in)
     _check_paths_are_apart(document, entries, hosts)
-    empty = Graph({}, [], document.path.absolute(), _read_metrics(document), hosts)
+    empty = Graph({}, [], document.path.absolute(), document.folder, _read_metrics(document), hosts)
     return _plan(document, entries, shared, empty, {})
 
 
@@ -135,7 +135,7 @@ def _plan_node(
     consumers = [other for other in entries.values() if (name, MAIN) in other.inputs.values()]
     deciding = [other for other in consumers if not other.observes] or consumers
     preferences = {other.node_class.prefers for other in deciding}
-    peers = sum(other.replicas for other in entries.values() if other.node_class is entry.node_class)
+    alike = sum(other.replicas for other in entries.values() if other.node_class is entry.node_class)
     context = Context(
         name,
         inputs={link.input: graph.spec(link) for link in graph.links if link.consumer == name},
@@ -143,12 +143,14 @@ def _plan_node(
         siblings=[
             other.params for other in entries.values() if other is not entry and other.inputs == entry.inputs
         ],
+        peers={other: entries[other].params for other in entries if other != name},
+        config_path=graph.config,
         connected_outputs={
             port for other in entries.values() for producer, port in other.inputs.values() if producer == name
         },
         preferred=preferences.pop() if len(preferences) == 1 else None,
         behind_live_source=any(plan.live or plan.context.behind_live_source for plan in producers),
-        threads=max(1, int(available_cores() * entry.node_class.core_share / peers)),
+        threads=max(1, int(available_cores() * entry.node_class.core_share / alike)),
         replicas=entry.replicas,
         run=producers[0].context.run if producers and not entry.observes else "",
     )

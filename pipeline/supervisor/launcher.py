@@ -40,7 +40,15 @@ class Launcher:
             plan.import_path,
             plan.settings,
             str(graph.folder),
-            replace(plan.context, config={}, siblings=[], run=plan.context.run or self.run, resume=resume),
+            replace(
+                plan.context,
+                config={},
+                siblings=[],
+                peers={},
+                config_path=None,
+                run=plan.context.run or self.run,
+                resume=resume,
+            ),
             replica_id,
             channel,
             {
