@@ -68,6 +68,13 @@ class BoundRunner:
                 binding.bind_output("frames", "cpu", 0, np.float32, frames.shape, frames.ctypes.data)
             self._runs.append((chosen, binding, options, mask))  # A binding does not keep its values alive.
 
+    def set_masks(self, masks: np.ndarray) -> None:
+        """Replaces the masks by others of the same shape, at the same addresses."""
+        for chosen, _, _, mask in self._runs:
+            if mask is None:
+                raise ValueError("this model's mask is baked in")
+            mask.update_inplace(np.ascontiguousarray(masks[chosen], np.float32))
+
     def __call__(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         """Returns `(N, K, H, W)`, which the next call overwrites."""
         for chosen, binding, options, _ in self._runs:
