@@ -30,18 +30,23 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Document:
-    """Relative paths in it start at `folder`, which by default is the file's own."""
+    """Relative paths in it start at `folder`, which by default is the file's own.
 
-    def __init__(self, path: Path, folder: Path | None = None) -> None:
+    Given `text`, that stands for the file's content, which is then not read.
+    """
+
+    def __init__(self, path: Path, folder: Path | None = None, text: bytes | None = None) -> None:
         self.path = path
         self.folder = (folder or path.parent).absolute()
         self._places: dict[Keys, str] = {}
         self._values_read = 0
-        try:
-            with path.open("rb") as file:
-                text = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
+        if text is None:
+            try:
+                with path.open("rb") as file:
+                    text = file.read(MAX_BYTES + 1)
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}") from error
+        self.text = text
         if len(text) > MAX_BYTES:
             raise InputError(f"{path}: is larger than {MAX_BYTES // 1024} KiB, so it is not a config")
         self.content: dict[str, Any] = self._parse(text, (), str(path))

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import settings
 
 from subframes import make_mask
+from subframes.logs import show_logs
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+show_logs()
 
 
 @pytest.fixture

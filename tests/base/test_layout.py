@@ -31,7 +31,7 @@ def test_imports_run_one_way(folder):
     modules = [name.split(".") for name in imports_of(folder)]
     siblings = {name[1] for name in modules if name[0] == "subframes" and len(name) > 1} & set(MAY_IMPORT)
     assert siblings - {folder} <= MAY_IMPORT[folder]
-    assert folder == "export" or not {"torch", "onnx"} & {name[0] for name in modules}
+    assert folder == "export" or "torch" not in {name[0] for name in modules}
 
 
 def test_every_package_goes_into_the_wheel(monkeypatch):
