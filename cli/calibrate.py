@@ -48,7 +48,7 @@ def calibrate(
     """Write a camera file: from calibration frames, or by correcting a mask from ordinary captures."""
     from subframes.cli.common.parsing import camera_options, from_options
     from subframes.imaging.files.atomic import check_writable
-    from subframes.imaging.files.camera_file import camera_files, described_camera, save_camera
+    from subframes.imaging.files.camera_file import camera_files, described_camera, keywords_of, save_camera
     from subframes.imaging.files.inputs import InputSettings
 
     if output.suffix.lower() not in (".yaml", ".yml"):
@@ -69,7 +69,7 @@ def calibrate(
     else:
         whole_sensor = described_camera({**given, "crop": None, "mirror": "none", "bad_pixels": None})
     geometry = {key: value for key, value in given.items() if key in ("crop", "mirror", "bucket_layout")}
-    save_camera(output, whole_sensor, geometry, given.get("bad_pixels"))
+    save_camera(output, keywords_of(whole_sensor) | geometry | {"bad_pixels": given.get("bad_pixels")})
     print(f"Wrote {output}. Use it as `camera: {output.name}`, or with --camera.")
 
 

@@ -2,37 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from subframes.cli.common import options
 from subframes.errors import InputError
 
-if TYPE_CHECKING:
-    import numpy as np
 
-    from subframes.imaging.simulation.simulator import Simulator
+def _rig(text: str, **settings: Any) -> Any:
+    return Option(help=text, rich_help_panel="The rig", show_default=False, **settings)
 
 
 def simulate(
+    context: Context,
     output: Annotated[Path, Option("--output", "-o", help="A .npy, or a .npz or .mat with mask and truth.")],
     video: Annotated[
-        Path | None, Argument(help="A video or an array; the built-in scene if left out.")
+        Path | None, Argument(help="A video, a folder of images or an array; a built-in scene if left out.")
+    ] = None,
+    scene: Annotated[
+        Literal["landscape", "sparks"] | None, Option(help="The built-in scene; sparks are small and fast.")
     ] = None,
     camera: options.CameraOption = None,
     mask: options.MaskOption = None,
+    subframes: Annotated[int | None, Option("--subframes", "-T")] = None,
     bayer: options.BayerOption = None,
     transfer: options.TransferOption = None,
     truth: Annotated[Path | None, Option(help="A .npy for the true subframes.")] = None,
-    measurements: Annotated[int | None, Option(min=1, help="The most to make.")] = None,
-    noise: Annotated[float | None, Option(help="Read noise, as a fraction of a subframe's white.")] = None,
-    photons: Annotated[
-        float | None, Option(help="Electrons from one white subframe, for shot noise.")
+    save_camera: Annotated[Path | None, Option(help="A .yaml for the rig's perfect calibration.")] = None,
+    save_stills: Annotated[
+        Path | None, Option(help="A folder for the frames that `calibrate` takes.")
     ] = None,
-    bits: Annotated[int | None, Option(help="Round to whole counts of this depth.")] = None,
+    measurements: Annotated[int | None, Option(min=1, help="The most to make.")] = None,
+    rig: Annotated[str | None, _rig("ideal, dmd or piezo: typical values for the options below.")] = None,
+    element: Annotated[float | None, _rig("Pixels across one value of the mask.")] = None,
+    rotation: Annotated[float | None, _rig("Of the mask against the sensor, in degrees.")] = None,
+    defocus: Annotated[float | None, _rig("The standard deviation of the mask's blur, in pixels.")] = None,
+    leak: Annotated[float | None, _rig("The transmission of a closed element.")] = None,
+    stray: Annotated[float | None, _rig("The share of the light that is scattered evenly.")] = None,
+    vignetting: Annotated[float | None, _rig("The share of the light that the corners lose.")] = None,
+    step: Annotated[float | None, _rig("Pixels that a piezo moves the mask in each subframe.")] = None,
+    smear: Annotated[float | None, _rig("The share of each subframe in which the piezo moves.")] = None,
+    lag: Annotated[float | None, _rig("Subframes by which the piezo is late.")] = None,
+    drift: Annotated[str | None, _rig("Pixels that the mask creeps.", metavar="ROWS,COLUMNS")] = None,
+    drift_rotation: Annotated[float | None, _rig("Degrees that it turns meanwhile.")] = None,
+    drift_scale: Annotated[float | None, _rig("The factor by which it grows meanwhile.")] = None,
+    drift_start: Annotated[int | None, _rig("The exposure at which the drift begins.")] = None,
+    drift_over: Annotated[int | None, _rig("Exposures that the drift takes; 30 if left out.")] = None,
+    flicker: Annotated[float | None, _rig("The light's (max - min) / (max + min).")] = None,
+    mains: Annotated[float | None, _rig("Hertz, 50 if left out. The light flickers at twice that.")] = None,
+    gain_spread: Annotated[float | None, _rig("The relative deviation of the pixels' gains.")] = None,
+    hot_pixels: Annotated[float | None, _rig("The share of pixels that are hot.")] = None,
+    noise: Annotated[float | None, _rig("Read noise, as a fraction of a subframe's white.")] = None,
+    photons: Annotated[float | None, _rig("Electrons from one white subframe, for shot noise.")] = None,
+    bits: Annotated[int | None, _rig("Round to whole counts of this depth.")] = None,
+    lost: Annotated[float | None, _rig("The share of exposures that never arrive.")] = None,
     seed: options.SeedOption = 0,
     overwrite: options.OverwriteOption = False,
 ) -> None:
@@ -41,73 +66,47 @@ def simulate(
 
     from subframes.cli.common.console import progress_bars
     from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
-    from subframes.imaging.files.arrays import ARRAY_SUFFIXES
+    from subframes.imaging.files import camera_file
     from subframes.imaging.files.atomic import check_writable
-    from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.simulation.simulator import SensorNoise, Simulator
+    from subframes.imaging.simulation import output as written
+    from subframes.imaging.simulation.settings import RigSettings
+    from subframes.imaging.simulation.simulator import Simulator, build_rig
 
-    if output.suffix.lower() not in ARRAY_SUFFIXES:
+    if output.suffix.lower() not in (".npy", ".npz", ".mat"):
         raise InputError(f"{output}: name a .npy, .npz or .mat file")
     is_stream = output.suffix.lower() == ".npy"
     if truth and (not is_stream or truth.suffix.lower() != ".npy" or truth.resolve() == output.resolve()):
         raise InputError("--truth: names a second .npy beside a .npy output; a .npz or .mat holds its own")
-    for path in filter(None, (output, truth)):
-        check_is_not_an_input(path, video, mask)
-        check_writable(path, overwrite)
-    given = camera_options(camera, mask, bayer=bayer, transfer=transfer)
+    if video and scene:
+        raise InputError("name a video or a built-in --scene, not both")
+    given = camera_options(camera, mask, subframes=subframes, bayer=bayer, transfer=transfer)
     if "mask" not in given:
         raise InputError("name a mask with --mask or --camera; `subframes mask -o mask.npy` makes one")
-    sensor = from_options(SensorNoise, noise=noise, photons=photons, bits=bits, seed=seed)
-    filming = Simulator(video, camera_for(None, given), sensor)
-    count = filming.count_exposures(measurements)
+    keys = {key: context.params[key] for key in RigSettings.model_fields}
+    settings = from_options(RigSettings, **keys | {"drift": drift and drift.split(",")})
+    simulator = Simulator(
+        video or scene or "landscape", build_rig(camera_file.camera_for(None, given), settings)
+    )
+    outputs = [
+        output,
+        *filter(None, [truth]),
+        *(camera_file.camera_files(save_camera) if save_camera else []),
+    ]
+    outputs += written.still_paths(save_stills, simulator.camera) if save_stills else []
+    for path in outputs:
+        check_is_not_an_input(path, video, mask, *camera_file.camera_inputs(camera))
+        check_writable(path, overwrite)
+    count = simulator.count_measurements(measurements)
     with progress_bars() as bars:
-        exposures = bars.track(islice(filming.exposures(), count), count, description="Simulating")
+        exposures = bars.track(islice(simulator.exposures(), count), count, description="Simulating")
         if is_stream:
-            _write_streams(filming, exposures, output, truth)
+            written.write_streams(simulator, exposures, output, truth)
         else:
-            _write_bundle(filming, exposures, count, output)
-    print(f"Wrote {count} measurements of {filming.camera.subframes} subframes to {output}")
-
-
-def _write_streams(
-    filming: Simulator, exposures: Iterable[np.ndarray], output: Path, truth: Path | None
-) -> None:
-    from contextlib import ExitStack, closing
-
-    from subframes.imaging.files.array_writer import ArrayWriter
-    from subframes.imaging.files.atomic import atomic_write
-
-    with ExitStack() as files:
-
-        def open_array(path: Path, shape: tuple[int, ...], dtype: str) -> ArrayWriter:
-            return files.enter_context(
-                closing(ArrayWriter(files.enter_context(atomic_write(path)), shape, dtype))
-            )
-
-        measurements = open_array(output, filming.camera.measurement_shape, filming.sensor.dtype)
-        frames = open_array(truth, filming.camera.frame_shape, "float32") if truth else None
-        for sequence, exposure in enumerate(exposures):
-            measurements.append(filming.measure(exposure, sequence)[None])
-            if frames:
-                frames.append(exposure)
-
-
-def _write_bundle(filming: Simulator, exposures: Iterable[np.ndarray], count: int, output: Path) -> None:
-    import math
-
-    import numpy as np
-
-    from subframes.imaging.files.array_writer import MAX_BUNDLE_BYTES, save_arrays
-    from subframes.imaging.files.camera_file import description_text
-
-    camera = filming.camera
-    if 4 * count * camera.subframes * math.prod(camera.frame_shape) > MAX_BUNDLE_BYTES:
-        raise InputError(f"{output}: the truth would pass 2 GB; write a .npy, or limit --measurements")
-    truth = list(exposures)
-    variables = {
-        "mask": camera.mask,
-        "meas": np.stack([filming.measure(exposure, sequence) for sequence, exposure in enumerate(truth)]),
-        "orig": np.concatenate(truth),
-        "subframes": description_text(camera, filming.white),
-    }
-    save_arrays(output, variables)
+            written.write_bundle(simulator, exposures, count, output)
+    if save_camera:
+        camera_file.save_camera(save_camera, camera_file.keywords_of(simulator.camera))
+    if save_stills:
+        written.write_stills(simulator, save_stills)
+    print(f"Wrote {count} measurements of {simulator.camera.subframes} subframes to {output}")
+    if is_stream and settings.changes_mask and not (save_camera or save_stills):
+        print("This rig changes the mask. To decode, write a .npz, or add --save-camera or --save-stills.")

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.solvers.reconstructor import Reconstructor
+from subframes.imaging.decoding.api import Reconstructor
 
 # A change must shorten the video's path by this much, or it may be noise.
 _CLEARLY_SHORTER = 0.8
@@ -27,8 +27,8 @@ class Ordering(NamedTuple):
 def find_order(camera: Camera, measurements: Sequence[np.ndarray]) -> Ordering:
     """The measurements follow each other without a gap."""
     # gap-tv assumes nothing about time, so it gives each subframe's picture whatever their order.
-    solve = Reconstructor(camera, method="gap-tv", steps=100, check_mask=False)
-    videos = [_outline(solve(measurement, cycle=camera.phase)) for measurement in measurements]
+    solve = Reconstructor(camera, method="gap-tv", steps=100, check_mask=False, track=False)
+    videos = [_outline(solve(measurement, sequence=camera.phase)) for measurement in measurements]
     distances = np.sum([_distances(video, video) for video in videos], axis=0)
     order = _shortest_path(distances)
     if len(videos) < 2:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,18 @@ ARRAY_KEYS = ("mask", "return_mask", "flat", "bad_pixels")
 """The keywords of `Camera` that are arrays."""
 
 _FLAT_LEVELS = 0.1, 10  # Beyond these, a flat field's peak is in counts or in percent.
+
+
+@contextmanager
+def own_errors(subject: str, keys: Iterable[str]) -> Iterator[None]:
+    """Turns pydantic's complaints about keywords into one `InputError`. `keys` are the known ones."""
+    try:
+        yield
+    except ValidationError as error:
+        found = problems(error, keys).items()
+        raise InputError(
+            "; ".join(": ".join([subject, *map(str, key), text]) for key, text in found)
+        ) from error
 
 
 def _bayer_name(value: object) -> object:
@@ -87,7 +100,7 @@ class Camera(SensorSettings):
         **settings: Any,
     ) -> None:
         """The keywords are those of `SensorSettings` and `Geometry`. The latter are applied to the arrays."""
-        try:
+        with own_errors("camera", [*SensorSettings.model_fields, *Geometry.model_fields, *ARRAY_KEYS]):
             keys = Geometry.model_fields
             geometry = Geometry(**{key: value for key, value in settings.items() if key in keys})
             sensor = SensorSettings(**{key: value for key, value in settings.items() if key not in keys})
@@ -111,18 +124,6 @@ class Camera(SensorSettings):
                 **sensor.model_dump(exclude_unset=True) | {"bayer": bayer, "buckets": buckets},
                 **{"subframes": geometry.subframes or mask.shape[-3], "readout": readout},
             )
-        except ValidationError as error:
-            found = problems(error, [*SensorSettings.model_fields, *Geometry.model_fields, *ARRAY_KEYS])
-            raise InputError(
-                "; ".join(": ".join(["camera", *map(str, keys), text]) for keys, text in found.items())
-            ) from error
-
-    @classmethod
-    def model_construct(cls, _fields_set: Any = None, **values: Any) -> Camera:
-        if "mask" in values:
-            mask, readout = values.pop("mask"), values.pop("readout").model_dump()
-            return join_camera(values | {"readout": readout}, {"mask": mask}, check=False)
-        return super().model_construct(_fields_set, **values)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Camera:
@@ -253,15 +254,22 @@ class Camera(SensorSettings):
         seconds = (self.exposure or 1 / self.fps) / self.subframes
         return {"subframes": self.subframes, "subframe_seconds": seconds, "camera": self.settings}
 
-    def forward(self, frames: np.ndarray, sequence: int = 0) -> np.ndarray:
-        """Phi: `(T, H, W)` subframes, or RGB ones for a Bayer camera, to `flat * sum_t(mask_t * frame_t)`."""
+    def raw_frames(self, frames: np.ndarray, is_whole: bool = True) -> np.ndarray:
+        """`(T, H, W)` as the sensor's pixels respond to it: RGB frames become a mosaic of its own colours.
+
+        Unless `is_whole` is false, they must be one exposure's subframes.
+        """
         if frames.ndim == 4 and self.bayer:
             if (transform := self.colour_transform) is not None:
                 frames = frames @ np.linalg.inv(transform).T
             frames = mosaic_of(frames, self.bayer)
-        if frames.shape != (shape := (self.subframes, *self.size)):
+        if is_whole and frames.shape != (shape := (self.subframes, *self.size)):
             raise InputError(f"the mask is {shape}, but the frames are {frames.shape}")
-        light = np.einsum("...thw,thw->...hw", self.mask_at(sequence), frames)
+        return frames
+
+    def forward(self, frames: np.ndarray, sequence: int = 0) -> np.ndarray:
+        """Phi: `(T, H, W)` subframes, or RGB ones for a Bayer camera, to `flat * sum_t(mask_t * x_t)`."""
+        light = np.einsum("...thw,thw->...hw", self.mask_at(sequence), self.raw_frames(frames))
         return light if self.flat is None else light * self.flat
 
     def adjoint(self, light: np.ndarray, sequence: int = 0) -> np.ndarray:

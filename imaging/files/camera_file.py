@@ -15,10 +15,11 @@ from subframes.errors import InputError, SettingError, error_key, no_such_file
 from subframes.formats import check_version
 from subframes.imaging.camera.geometry import Geometry
 from subframes.imaging.camera.masks import normalise_mask
-from subframes.imaging.camera.model import ARRAY_KEYS, Camera, SensorSettings
+from subframes.imaging.camera.model import ARRAY_KEYS, Camera, SensorSettings, split_camera
 from subframes.imaging.files.array_writer import save_arrays
 from subframes.imaging.files.arrays import (
     arrays_in,
+    find_measurements,
     has_variables,
     holds,
     open_frames,
@@ -114,8 +115,7 @@ def with_files_read(keys: CameraKeys) -> dict[str, Any]:
 def _read_array(key: str, path: Path, keys: CameraKeys) -> np.ndarray:
     if key.endswith("mask"):
         return read_checked_mask(path, keys.mask_variable if key == "mask" else None, keys.mask_axes)
-    images = open_images(path)
-    return images[:] if key == "flat" and len(images) > 1 else images[0]
+    return _read_images(path) if key == "flat" else open_images(path)[0]
 
 
 def read_checked_mask(path: Path, variable: str | None = None, axes: Axes | None = None) -> np.ndarray:
@@ -129,13 +129,30 @@ def read_checked_mask(path: Path, variable: str | None = None, axes: Axes | None
 
 def camera_for(measurements: Path | None, given: Mapping[str, Any]) -> Camera:
     """What is given overrides what the file of measurements holds."""
-    settings = (_stored_description(measurements).get("camera", {}) if measurements else {}) | dict(given)
+    settings = (_stored_camera(measurements, "mask" not in given) if measurements else {}) | dict(given)
     if "mask" not in settings:
         if not (measurements and _may_hold_mask(measurements)):
             where = f"{measurements} holds no mask" if measurements else "there is no mask"
             raise InputError(f"{where}; name one as `mask:` under `camera:`, or with --mask")
         settings["mask"] = read_checked_mask(measurements, given.get("mask_variable"), given.get("mask_axes"))
     return described_camera(settings)
+
+
+def _stored_camera(path: Path, with_arrays: bool) -> dict[str, Any]:
+    """What a simulated file says of its camera, but for the mask."""
+    description = _stored_description(path)
+    settings = description.get("camera", {})
+    for key in ARRAY_KEYS[1:] if with_arrays and description.get("format", 1) > 1 else ():
+        if holds(path, key):
+            settings[key] = read_checked_mask(path, key) if key == "return_mask" else _read_images(path, key)
+    return settings
+
+
+def _read_images(path: Path, variable: str | None = None) -> np.ndarray:
+    """One image as `(H, W)`, or one for each bucket as `(2, H, W)`."""
+    stored = find_measurements(path, variable, lambda _: True)
+    images = stored.stack(None if len(stored.shape) == 2 else stored.usual_axes or "time-first")
+    return images[:] if len(images) > 1 else images[0]
 
 
 def _may_hold_mask(path: Path) -> bool:
@@ -148,25 +165,33 @@ def described_camera(settings: Mapping[str, Any]) -> Camera:
     return Camera(**{key: value for key, value in settings.items() if not key.startswith("mask_")})
 
 
-def camera_files(path: Path) -> tuple[Path, Path, Path]:
-    """A saved camera's YAML file, its mask and its bad pixels."""
-    return path, path.with_suffix(".mask.npy"), path.with_suffix(".bad-pixels.npy")
+def keywords_of(camera: Camera) -> dict[str, Any]:
+    """The keywords of a camera like this one, whose sensor is just the region in use, unmirrored."""
+    return camera.settings | split_camera(camera)[1]
 
 
-def save_camera(
-    path: Path, camera: Camera, geometry: Mapping[str, Any], bad_pixels: np.ndarray | None
-) -> None:
-    """`camera` is for the whole sensor, unmirrored."""
-    _, mask_path, bad_path = camera_files(path)
-    content = {"format": CAMERA_FILE_VERSION, "mask": mask_path.name}
-    save_arrays(mask_path, {"mask": camera.mask})
-    if bad_pixels is not None:
-        content["bad_pixels"] = bad_path.name
-        save_arrays(bad_path, {"bad_pixels": bad_pixels})
-    content |= SensorSettings(**camera.settings).model_dump(mode="json", exclude_defaults=True)
-    content |= Geometry(**geometry).model_dump(mode="json", exclude_defaults=True)
+def camera_files(path: Path) -> list[Path]:
+    """A saved camera's YAML file, and those that its arrays may take, in the order of `ARRAY_KEYS`."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"{path}: should end in .yaml")
+    return [path, *(path.with_suffix(f".{key.replace('_', '-')}.npy") for key in ARRAY_KEYS)]
+
+
+def save_camera(path: Path, keywords: Mapping[str, Any]) -> None:
+    """Writes the camera file from which `load_camera` makes `Camera(**keywords)`."""
+    described_camera(keywords)
+    content: dict[str, Any] = {"format": CAMERA_FILE_VERSION}
+    for key, array_path in zip(ARRAY_KEYS, camera_files(path)[1:], strict=True):
+        if keywords.get(key) is not None:
+            save_arrays(array_path, {key: keywords[key]})
+            content[key] = array_path.name
+    plain = {key: value for key, value in keywords.items() if key not in ARRAY_KEYS and key[:5] != "mask_"}
+    content |= CameraKeys(**plain).model_dump(mode="json", exclude_defaults=True)
+    # One key on each line, so that users can add their own, with lists in brackets.
+    styles = {key: None if isinstance(value, list) else False for key, value in content.items()}
+    lines = [yaml.safe_dump({key: content[key]}, default_flow_style=style) for key, style in styles.items()]
     with atomic_write(path) as partial:
-        partial.write_bytes(yaml.safe_dump(content, sort_keys=False, encoding="utf-8"))
+        partial.write_text("".join(lines), encoding="utf-8")
 
 
 def scene_meta(path: Path) -> dict[str, float]:

@@ -1,1 +1,1 @@
-"""A simulated camera, and the built-in scene that it films."""
+"""A simulated camera with a real rig's imperfections, and the built-in scenes that it films."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from subframes.imaging.simulation.kernels import draw_sprite
 
 _SIDE = 1024  # Drawn large and then shrunk, which smooths the edges.
 _PAINTS = ["#d93a2b", "#f2a51f", "#f4e04d", "#3fa34d", "#2a7fd4", "#8a4fc9"]
@@ -13,42 +16,45 @@ _INK, _PAPER = "#1d1f27", "#f3efe4"
 
 
 class Scene:
+    """The landscape at one size, in grey or RGB."""
+
     def __init__(self, size: tuple[int, int], colour: bool) -> None:
-        self._height, self._width = size
-        self._unit = min(size)
         mode = "RGB" if colour else "L"
-        self._landscape = _landscape().resize(size[::-1], Image.Resampling.LANCZOS).convert(mode)
+        self._landscape = np.asarray(_landscape().resize(size[::-1], Image.Resampling.LANCZOS).convert(mode))
         self._wheel, self._ball, self._cart = (
-            sprite.resize((max(2, round(2 * share * self._unit)),) * 2, Image.Resampling.LANCZOS).convert(
-                mode + "A"
-            )
+            _packed(sprite, max(2, round(2 * share * min(size))), colour)
             for sprite, share in ((_wheel(), 0.46), (_ball(), 0.2), (_cart(), 0.34))
         )
 
-    def at(self, time: float) -> np.ndarray:
+    def at(self, time: float, out: np.ndarray | None = None) -> np.ndarray:
         """The uint8 sRGB frame after `time` exposures."""
-        frame = self._landscape.copy()
-        self._place(frame, self._wheel, 0.3, 0.36, angle=0.24 * time)
-        self._place(frame, self._cart, (0.5 + 0.045 * time + 0.2) % 1.4 - 0.2, 0.8, angle=0)
+        frame = np.empty_like(self._landscape) if out is None else out
+        frame[:] = self._landscape
+        _place(frame, self._wheel, 0.3, 0.36, angle=0.24 * time)
+        _place(frame, self._cart, (0.5 + 0.045 * time + 0.2) % 1.4 - 0.2, 0.8, angle=0)
         flight = (0.3 + time / 14) % 1
         sway = 0.76 + 0.1 * math.sin(time / 6)
-        self._place(frame, self._ball, sway, 0.66 - 2.1 * flight * (1 - flight), angle=-0.3 * time)
-        return np.asarray(frame)
-
-    def _place(
-        self, frame: Image.Image, sprite: Image.Image, across: float, down: float, angle: float
-    ) -> None:
-        """Sprites are twice their final size, so that they stay sharp between pixels."""
-        side = sprite.width // 2 + 3
-        x, y = across * self._width, down * self._height
-        left, top = math.floor(x - side / 2), math.floor(y - side / 2)
-        cos, sin, centre = 2 * math.cos(angle), 2 * math.sin(angle), sprite.width / 2
-        dx, dy = left - x, top - y
-        matrix = (cos, sin, centre + cos * dx + sin * dy, -sin, cos, centre - sin * dx + cos * dy)
-        placed = sprite.transform((side, side), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
-        frame.paste(placed, (left, top), placed)
+        _place(frame, self._ball, sway, 0.66 - 2.1 * flight * (1 - flight), angle=-0.3 * time)
+        return frame
 
 
+def _packed(sprite: Image.Image, side: int, colour: bool) -> np.ndarray:
+    """A sprite in the form that `draw_sprite` takes."""
+    sprite = sprite.resize((side, side), Image.Resampling.LANCZOS)
+    pixels = np.asarray((sprite if colour else sprite.convert("LA").convert("RGBA")).convert("RGBa"))
+    return np.pad(pixels.view("<u4")[..., 0], 1)
+
+
+def _place(frame: np.ndarray, sprite: np.ndarray, across: float, down: float, angle: float) -> None:
+    """Sprites are twice their final size, so that they stay sharp between pixels."""
+    x, y, reach = across * frame.shape[1] - 0.5, down * frame.shape[0] - 0.5, len(sprite) / 4 + 1
+    box = tuple(math.ceil(edge) for edge in (y - reach, y + reach, x - reach, x + reach))
+    cos, sin, centre = 2 * math.cos(angle), 2 * math.sin(angle), (len(sprite) - 1) / 2
+    matrix = (cos, sin, centre - cos * x - sin * y, -sin, cos, centre + sin * x - cos * y)
+    draw_sprite(sprite, matrix, box, frame.reshape(*frame.shape[:2], -1))
+
+
+@cache
 def _landscape() -> Image.Image:
     rng = np.random.default_rng(7)
     down, across = np.mgrid[0 : 1 : _SIDE * 1j, 0 : 1 : _SIDE * 1j].astype(np.float32)
@@ -85,6 +91,7 @@ def _canvas() -> tuple[Image.Image, ImageDraw.ImageDraw]:
     return sprite, ImageDraw.Draw(sprite)
 
 
+@cache
 def _wheel() -> Image.Image:
     sprite, draw = _canvas()
     font = ImageFont.load_default(230)
@@ -98,6 +105,7 @@ def _wheel() -> Image.Image:
     return sprite
 
 
+@cache
 def _ball() -> Image.Image:
     sprite, draw = _canvas()
     for sector in range(6):
@@ -106,6 +114,7 @@ def _ball() -> Image.Image:
     return sprite
 
 
+@cache
 def _cart() -> Image.Image:
     sprite, draw = _canvas()
     draw.rounded_rectangle((20, 330, 1004, 700), 70, fill=_PAINTS[0])
