@@ -21,6 +21,7 @@ VIDEO_CAPTURE = MEMORY_MMAP = FIELD_NONE = 1
 CAP_VIDEO_CAPTURE, CAP_STREAMING, CAP_DEVICE_CAPS = 0x1, 0x04000000, 0x80000000
 BUF_FLAG_ERROR = 0x40
 CTRL_FLAG_NEXT_CTRL = 0x80000000
+SEL_TGT_CROP = 0
 
 
 def _words(names: str) -> list[tuple[str, type]]:
@@ -96,6 +97,28 @@ class Controls(Structure):
     _fields_ = (*_words("which count error_idx request_fd reserved"), ("controls", c_void_p))
 
 
+class CaptureParameters(Structure):
+    """`timeperframe` holds the numerator and the denominator of a time in seconds."""
+
+    _fields_ = (*_words("capability capturemode"), ("timeperframe", c_uint32 * 2))
+
+
+class _ParametersUnion(Union):
+    _fields_ = (("capture", CaptureParameters), ("raw_data", c_uint8 * 200))
+
+
+class StreamParameters(Structure):
+    _fields_ = (("type", c_uint32), ("parm", _ParametersUnion))
+
+
+class Rectangle(Structure):
+    _fields_ = (("left", c_int32), ("top", c_int32), *_words("width height"))
+
+
+class Selection(Structure):
+    _fields_ = (*_words("type target flags"), ("r", Rectangle), ("reserved", c_uint32 * 9))
+
+
 def _request(direction: int, number: int, argument: type) -> int:
     return direction << 30 | sizeof(argument) << 16 | ord("V") << 8 | number
 
@@ -108,7 +131,10 @@ QUERYBUF = _request(_BOTH, 9, Buffer)
 QBUF = _request(_BOTH, 15, Buffer)
 DQBUF = _request(_BOTH, 17, Buffer)
 STREAMON = _request(_WRITE, 18, c_int32)
+S_PARM = _request(_BOTH, 22, StreamParameters)
 S_EXT_CTRLS = _request(_BOTH, 72, Controls)
+G_SELECTION = _request(_BOTH, 94, Selection)
+S_SELECTION = _request(_BOTH, 95, Selection)
 QUERY_EXT_CTRL = _request(_BOTH, 103, QueryControl)
 
 # By Bayer order, the codes of: uint8, uint10, uint12, uint14, uint16, mipi10, mipi12 and mipi14.

@@ -42,7 +42,17 @@ class CaptureV4l2(DeviceSource):
             camera.bayer if settings.cropped else shifted_order(camera.bayer, *readout.region[:2])
         )
         size, pixels = readout.frame_shape(not settings.cropped), PixelFormat(settings.format, settings.shift)
+        corner = readout.region[:2] if settings.cropped and readout.buckets == 1 else ()
         try:
-            return V4l2Device(settings.device, size, pixels, bayer, settings.controls, settings.triggered)
+            return V4l2Device(
+                settings.device,
+                size,
+                pixels,
+                bayer,
+                settings.controls,
+                settings.triggered,
+                self.timing,
+                corner,
+            )
         except OSError as error:
             raise RunError(f"{settings.device}: {error.strerror}") from error
