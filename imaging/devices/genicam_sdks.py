@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from subframes.errors import InputError, RunError
 
-_BUFFERS = 16
 _TRANSPORTS = {"usb": "BaslerUsb", "gige": "BaslerGigE", "emulator": "BaslerCamEmu"}
 
 
@@ -34,7 +33,7 @@ class Pylon:
         chosen = found[_choose([device.GetSerialNumber() for device in found], serial)]
         self._camera = pylon.InstantCamera(self._layer.CreateDevice(chosen))
         self._camera.Open()
-        self._camera.MaxNumBuffer.Value = _BUFFERS
+        self.is_usb = transport == "usb"
 
     def feature(self, name: str) -> Any:
         return self._camera.GetNodeMap().GetNode(name)
@@ -45,7 +44,11 @@ class Pylon:
     def get(self, name: str) -> str:
         return self.feature(name).ToString()
 
-    def start(self) -> None:
+    def minimum(self, name: str) -> float:
+        return self.feature(name).Min
+
+    def start(self, buffers: int) -> None:
+        self._camera.MaxNumBuffer.Value = buffers
         self._camera.StartGrabbing(self._pylon.GrabStrategy_OneByOne)
 
     def grab(self, timeout: float) -> Grab | None:
@@ -73,7 +76,7 @@ class GenTl:
             harvester.update()
             index = _choose([device.serial_number for device in harvester.device_info_list], serial)
             self._acquirer = cleanup.enter_context(harvester.create(index))
-            self._acquirer.num_buffers = _BUFFERS
+            self.is_usb = harvester.device_info_list[index].tl_type == "U3V"
             self.close = cleanup.pop_all().close
 
     def set(self, name: str, text: str) -> None:
@@ -82,7 +85,11 @@ class GenTl:
     def get(self, name: str) -> str:
         return self._acquirer.remote_device.node_map.get_node(name).to_string()
 
-    def start(self) -> None:
+    def minimum(self, name: str) -> float:
+        return self._acquirer.remote_device.node_map.get_node(name).min
+
+    def start(self, buffers: int) -> None:
+        self._acquirer.num_buffers = buffers
         self._acquirer.start()
 
     def grab(self, timeout: float) -> Grab | None:
@@ -102,7 +109,7 @@ class GenTl:
 
 
 def _told(buffer: Any, name: str) -> int:
-    """A producer need not tell."""
+    """Returns a property of a buffer, or 0 if the producer does not have it."""
     from genicam.gentl import GenericException
 
     try:

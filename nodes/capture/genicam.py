@@ -36,7 +36,7 @@ class CaptureGenicam(DeviceSource):
 
     @property
     def may_be_idle(self) -> bool:
-        return self.params.trigger is not None
+        return self.params.trigger is not None or self.params.features.get("TriggerMode") == "On"
 
     def describe(self) -> Spec:
         module, extra = ("harvesters", "gentl") if self.params.producer else ("pypylon", "pylon")
@@ -51,9 +51,9 @@ class CaptureGenicam(DeviceSource):
     def open(self, camera: Camera) -> GenicamDevice:
         settings, features = self.params, dict[str, object]()
         if camera.exposure:
-            features |= {"ExposureAuto": "Off", "ExposureTime": round(1e6 * camera.exposure, 3)}
+            features["ExposureTime"] = round(1e6 * camera.exposure, 3)
         if settings.gain is not None:
-            features |= {"GainAuto": "Off", "Gain": settings.gain}
+            features["Gain"] = settings.gain
         if settings.trigger:
             features |= {
                 "TriggerSelector": "FrameStart",
@@ -66,5 +66,7 @@ class CaptureGenicam(DeviceSource):
             else Pylon(settings.transport, settings.serial)
         )
         self._device = device = GenicamDevice(sdk)  # So that it is closed if it refuses a setting.
-        device.set_up(settings.format, camera.readout, camera.bayer, features | settings.features)
+        device.set_up(
+            settings.format, camera.readout, camera.bayer, features | settings.features, self.timing.fps
+        )
         return device

@@ -1,4 +1,4 @@
-"""Through the real SDKs. Only their emulators are ever searched for."""
+"""Through the real SDKs, of which only the emulators are searched, and on a stand-in for what they hide."""
 
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +11,7 @@ from PIL import Image
 
 from subframes import Camera, InputError, RunError, make_mask, psnr, simulate
 from subframes.imaging.camera.bayer import BAYER_ORDERS
+from subframes.imaging.devices import genicam as genicam_device
 from subframes.imaging.devices.genicam import GenicamDevice
 from subframes.imaging.devices.genicam_sdks import GenTl, Pylon
 from subframes.imaging.files.video.reader import read_video
@@ -33,7 +34,17 @@ def whole_frames(device, count):
 
 
 @pytest.mark.parametrize("order", BAYER_ORDERS)
-def test_an_emulated_bayer_camera_gives_the_right_colours(tmp_path, order):
+def test_each_bayer_order_comes_through_untouched(tmp_path, order):
+    image = np.random.default_rng(0).integers(0, 256, SIZE, np.uint8)
+    readout = Camera(np.ones((2, *SIZE))).readout
+    with closing(device := GenicamDevice(Pylon("emulator", None))):
+        device.set_up(f"Bayer{order[:2]}12", readout, order, playing(tmp_path, image))
+        device.start()
+        assert np.array_equal(whole_frames(device, 1)[0].counts, 16 * image.astype(np.uint16))
+
+
+def test_an_emulated_bayer_camera_gives_the_right_colours(tmp_path):
+    order = "GRBG"
     camera, truth = Camera(make_mask((8, *SIZE)), bayer=order), scene_frames(8, SIZE, colour=True)
     np.save(tmp_path / "mask.npy", camera.mask)
     features = playing(tmp_path, simulate(truth / 8, camera, bits=8)[0])
@@ -45,7 +56,9 @@ def test_an_emulated_bayer_camera_gives_the_right_colours(tmp_path, order):
         "video": {"type": "record.video", "input": "demosaic", "directory": "video"},
     }
     with running(
-        "run", write_config(tmp_path, nodes, bayer=order, transfer="srgb", exposure=0.01), cwd=tmp_path
+        "run",
+        write_config(tmp_path, nodes, bayer=order, transfer="srgb", exposure=0.01, fps=10),
+        cwd=tmp_path,
     ) as run:
         wait_for(
             lambda: (
@@ -92,6 +105,104 @@ def test_refusals():
             device.set_up("Mono8", readout, None, {"Gian": 1})
         with pytest.raises(InputError, match="does not go with `bayer: RGGB`"):
             device.set_up("BayerBG8", readout, "RGGB", {})
+
+
+class AceGigE:
+    """Has the older names, and starts as a colour camera leaves the factory."""
+
+    is_usb = False
+
+    def __init__(self, locked=(), **features):
+        self.locked = locked
+        self.features = dict.fromkeys(["Width", "Height", "OffsetX", "AcquisitionFrameRateEnable"], "0")
+        self.features |= {
+            "PixelFormat": "Mono8",
+            "TriggerMode": "Off",
+            "GainRaw": "200",
+            "ExposureTimeAbs": "1",
+        }
+        self.features |= {"ExposureAuto": "Continuous", "GainAuto": "Once", "BalanceWhiteAuto": "Continuous"}
+        self.features |= {
+            "GammaEnable": "1",
+            "Gamma": "0.4",
+            "LUTEnable": "1",
+            "LightSourceSelector": "Daylight",
+        }
+        self.features |= {"AcquisitionFrameRateAbs": "10"} | features
+
+    def get(self, name):
+        if name == "ResultingFrameRateAbs":
+            is_limited = self.features["AcquisitionFrameRateEnable"] == "1"
+            return str(min(float(self.features["AcquisitionFrameRateAbs"]), 90) if is_limited else 90)
+        return self.features[name]
+
+    def set(self, name, text):
+        is_automatic = name == "ExposureTimeAbs" and self.features["ExposureAuto"] != "Off"
+        if name not in self.features or name in self.locked or is_automatic:
+            raise RuntimeError("Node is not writable")
+        self.features[name] = text
+
+    def minimum(self, name):
+        return 136
+
+    def start(self, buffers):
+        self.buffers = buffers
+
+
+def set_up(sdk, features=(), fps=None, size=(64, 64), pixel_format="Mono8"):
+    device = GenicamDevice(sdk)
+    device.set_up(pixel_format, Camera(np.ones((2, *size), bool)).readout, None, dict(features), fps)
+    device.start()
+    return device.problems
+
+
+def test_a_camera_with_older_names_gets_its_exposure_gain_and_rate():
+    ace = AceGigE()
+    assert not set_up(ace, {"ExposureTime": 500.0, "Gain": 0.0, "AcquisitionFrameRate": 30})
+    assert [float(ace.get(x)) for x in ("ExposureTimeAbs", "GainRaw", "ResultingFrameRateAbs")] == [
+        500,
+        136,
+        30,
+    ]
+    assert not set_up(ace, fps=50) and float(ace.get("ResultingFrameRateAbs")) == 50
+    assert not set_up(ace, {"TriggerMode": "On"}, fps=50) and ace.get("AcquisitionFrameRateEnable") == "0"
+    assert set_up(ace, fps=120) == ["the camera runs at 90 fps, but its `fps` is 120"]
+    with pytest.raises(InputError, match=r"features: \{GainRaw: N\}`, from 136"):
+        set_up(ace, {"Gain": 6.0})
+
+
+def test_all_that_is_not_linear_is_switched_off_or_reported():
+    ace = AceGigE(locked=["Gamma"])
+    assert not set_up(ace)
+    names = [
+        "ExposureAuto",
+        "GainAuto",
+        "BalanceWhiteAuto",
+        "LightSourceSelector",
+        "GammaEnable",
+        "LUTEnable",
+    ]
+    assert [ace.get(name) for name in names] == ["Off"] * 4 + ["0"] * 2
+    (problem,) = set_up(AceGigE(locked=["Gamma", "GammaEnable"]))
+    assert "not linear, as it keeps GammaEnable and Gamma on" in problem
+    assert not set_up(ace, {"LUTEnable": True}) and ace.get("LUTEnable") == "1"
+    with closing(sdk := Pylon("emulator", None)):
+        sdk.set("Gamma", "0.5")
+        assert not set_up(sdk, fps=25) and [
+            float(sdk.get(x)) for x in ("Gamma", "ResultingFrameRateAbs")
+        ] == [1, 25]
+
+
+def test_usb_buffers_stay_within_the_kernels_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(genicam_device, "USB_LIMIT", limit := tmp_path / "usbfs_memory_mb")
+    (usb := AceGigE()).is_usb = True
+    for megabytes, buffers in [(16, 3), (1000, 16), (0, 16)]:
+        limit.write_text(f"{megabytes}\n")
+        set_up(usb, size=(1080, 1920), pixel_format="Mono12")
+        assert usb.buffers == buffers
+    limit.write_text("4\n")
+    with pytest.raises(RunError, match="too little for two frames; as root, run `echo 1000"):
+        set_up(usb, size=(1080, 1920), pixel_format="Mono12")
 
 
 def test_a_gentl_producer(folder):
