@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
-import shutil
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from subframes.commands import Command, check_program
 from subframes.errors import SettingError, error_key, no_such_file
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.camera.pixel_formats import FormatName
@@ -22,17 +21,13 @@ class CapturePipe(DeviceSource):
     class Params(DumpSettings):
         format: FormatName
         path: ConfigPath | None = None
-        command: list[str] | None = Field(default=None, min_length=1)
+        command: Command | None = None
         """Run without a shell, in `directory`."""
         directory: ConfigPath = Field(default=Path(), validate_default=True)
         realtime: bool = True
         """False makes the writer wait for the slowest node, as a file does."""
-
-        @field_validator("command", mode="before")
-        @classmethod
-        def _words(cls, command: object) -> object:
-            words = shlex.split(command) if isinstance(command, str) else command
-            return [str(word) for word in words] if isinstance(words, list) else words
+        triggered: bool = False
+        """Frames come irregularly, so each has the time of its arrival, and a pause is no fault."""
 
     params: Params
 
@@ -42,7 +37,11 @@ class CapturePipe(DeviceSource):
 
     @property
     def may_be_idle(self) -> bool:
-        return True
+        return self.params.triggered or not self.live
+
+    @property
+    def is_reopened_when_silent(self) -> bool:
+        return False  # Nothing marks where a frame starts, so a new reader could not find it.
 
     def describe(self) -> Spec:
         path, command = self.params.path, self.params.command
@@ -51,10 +50,8 @@ class CapturePipe(DeviceSource):
         if path and (not path.exists() or path.is_dir()):
             with error_key("path"):
                 raise no_such_file(path)
-        if command and not shutil.which(
-            self.params.directory / command[0] if "/" in command[0] else command[0]
-        ):
-            raise SettingError("command", f"there is no program `{command[0]}`")
+        if command:
+            check_program(command, self.params.directory)
         return self.spec_for(self.params.pixels, needs_flat_frames=False)
 
     def open(self, camera: Camera) -> PipeDevice:
@@ -66,4 +63,6 @@ class CapturePipe(DeviceSource):
             shape,
             settings.pixels,
             settings.stride,
+            camera.fps,
+            "stored" if not self.live else "triggered" if settings.triggered else "steady",
         )

@@ -1,4 +1,6 @@
 import os
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from subframes import RunError
 from subframes.imaging.camera.pixel_formats import PixelFormat
+from subframes.imaging.devices import pipe
 
 RAW = {"raw": {"type": "record.raw", "input": "capture", "directory": "raw"}}
 
@@ -61,7 +64,38 @@ def test_a_fifo_of_two_buckets_side_by_side_written_in_pieces(folder):
             ):
                 fifo.write(piece)
         assert run.status() == 0
-    assert np.array_equal([entry.data for entry in raw_entries(folder / "raw")], frames)
+    entries = raw_entries(folder / "raw")
+    assert np.array_equal([entry.data for entry in entries], frames)
+    assert np.all(np.diff([entry.sensor_seconds for entry in entries]) > 0)
+
+
+@pytest.mark.parametrize(
+    ("pace", "numbers"), [("steady", [*range(20), *range(21, 40)]), ("triggered", range(39))]
+)
+def test_a_doubled_interval_is_a_drop_unless_frames_are_triggered(tmp_path, monkeypatch, pace, numbers):
+    written = np.delete(np.arange(40, dtype=np.uint8), 20)
+    written.tofile(path := tmp_path / "frames")
+    device = pipe.PipeDevice(path, tmp_path, (1, 1), PixelFormat("uint8"), None, 30, pace)
+    device.start()
+
+    def writers_clock():
+        return 100 + int(written[max(0, os.lseek(device._descriptor, 0, os.SEEK_CUR) - 1)]) / 25
+
+    monkeypatch.setattr(pipe, "time", SimpleNamespace(monotonic=writers_clock, time_ns=lambda: 0))
+    frames = [device.next_frame(1) for _ in written]
+    with pytest.raises(EOFError), closing(device):
+        device.next_frame(1)
+    assert [frame.number for frame in frames] == list(numbers)
+    assert [frame.counts.item() for frame in frames] == written.tolist()
+    assert np.allclose([frame.sensor_seconds for frame in frames], 100 + written / 25, rtol=0, atol=1e-6)
+
+
+def test_stored_frames_get_their_times_from_fps(folder):
+    (folder / "frames").write_bytes(bytes(3 * 32 * 48))
+    run_nodes(
+        folder, {"capture": {"type": "capture.pipe", "format": "uint8", "path": "frames"}} | RAW, fps=50
+    )
+    assert [entry.sensor_seconds for entry in raw_entries(folder / "raw")] == [0, 0.02, 0.04]
 
 
 def test_a_command_gets_no_shell_and_its_failure_fails_the_run(folder):
