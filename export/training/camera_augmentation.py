@@ -88,6 +88,8 @@ def _draw_sample(
         scene = scene * np.exp(
             gaussian_filter(rng.normal(0, 0.35, (subframes, 1, 1)), 1) - 0.15, dtype=np.float32
         )
+    elif sometimes(0.12):
+        scene = scene * _mains_flicker(rng, subframes)
     open_fraction = rng.uniform(0.22, 0.78) if sometimes(0.4) else 0.5
     kind = _MASK_KINDS[rng.integers(len(_MASK_KINDS))]
     tile = int(rng.choice([4, 8, 16]))
@@ -97,6 +99,8 @@ def _draw_sample(
         mask = true_mask = _optical_mask(rng, subframes, size)
         if rng.random() < 0.6:
             true_mask = _miscalibrated(mask, rng)
+    if rng.random() < recipe.sparse_masks:
+        mask = true_mask = _sparse_mask(rng, subframes, size)
     if rng.random() < 0.5:
         mask, true_mask = mask.swapaxes(1, 2), true_mask.swapaxes(1, 2)
     leak = rng.uniform(0, 0.12) if cameras.buckets == 2 and sometimes(0.4) else 0
@@ -114,6 +118,9 @@ def _draw_sample(
         if rng.random() < 0.2:  # Hot pixels.
             is_hot = rng.random(measurement.shape) < 0.002
             measurement = measurement + is_hot * rng.uniform(0, 0.15 * full_scale, measurement.shape)
+    if sometimes(0.3):  # An 8-bit sensor, exposed to between a quarter and all of its range.
+        step = float(mask.mean()) * subframes / rng.uniform(64, 255)
+        measurement = np.rint(measurement / step) * step
     ceiling = NEVER_SATURATES
     if sometimes(0.12):
         ceiling = max(float(np.quantile(measurement, rng.uniform(0.75, 0.99))), 0.05)
@@ -146,9 +153,32 @@ def _basis_and_inverse(subframes: int, knots: int) -> tuple[np.ndarray, np.ndarr
     return basis, np.linalg.pinv(basis)
 
 
+def _mains_flicker(rng: np.random.Generator, subframes: int) -> np.ndarray:
+    """A lamp's brightness `(T, 1, 1)`. An exposure spans a third of its cycle to a few cycles."""
+    phase = 2 * np.pi * (rng.random() + rng.uniform(0.3, 3.5) * np.arange(subframes) / subframes)
+    return (1 - rng.uniform(0.05, 0.3) * (1 + np.cos(phase)))[:, None, None].astype(np.float32)
+
+
+def _sparse_mask(rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+    """Each pixel opens seldom and by chance; or once, for a subframe or a few, at random or in a tile."""
+    if rng.random() < 0.45:
+        mask = make_mask((subframes, size, size), open_fraction=rng.uniform(0.07, 0.25), seed=rng)
+    else:
+        rows, columns = (size, size) if rng.random() < 0.6 else rng.choice([2, 3, 4, 8], 2)
+        length = rng.choice([1, 2, 3], p=[0.7, 0.2, 0.1]) if subframes > 4 else 1
+        starts = rng.permutation(np.arange(rows * columns) + rng.integers(subframes)).reshape(rows, columns)
+        starts = starts[np.arange(size)[:, None] % rows, np.arange(size) % columns]
+        mask = (np.arange(subframes)[:, None, None] - starts) % subframes < length
+    if rng.random() < 0.25:  # Through a lens.
+        cells = (np.arange(size) / rng.uniform(1, 3)).astype(int)
+        blur = rng.uniform(0.3, 0.8)
+        return gaussian_filter(mask[:, cells[:, None], cells].astype(np.float32), (0, blur, blur))
+    return mask.astype(np.float32)
+
+
 def _optical_mask(rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
     """A mask seen through a lens: coarser than the pixels, blurred, leaky, at times with a dark border."""
-    pitch, reach = rng.uniform(1, 2.6), size + 2 * subframes
+    pitch, reach = rng.uniform(1, 3), size + 2 * subframes
     cells = (np.arange(reach) / pitch + rng.random()).astype(int)
     is_shifted = rng.random() < 0.65
     patterns = rng.random((1 if is_shifted else subframes, cells[-1] + 1, cells[-1] + 1)) < 0.5

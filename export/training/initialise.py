@@ -15,9 +15,9 @@ from subframes.export.network.settings import PRESETS, NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.imaging.camera.masks import check_mask_shape, mask_digest
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.solving import solver_mask
 from subframes.imaging.models import checkpoint_path, network_for
 from subframes.imaging.solvers.net.packing import rggb_mosaic
-from subframes.imaging.solvers.reconstructor import solver_mask
 
 _FINE_TUNING = {"steps": 3000, "learning_rate": 3e-4}
 _LEARNING_A_MASK = {"steps": 10_000, "learning_rate": 1e-3, "noise": 0.005, "fast_scenes": 0.05}

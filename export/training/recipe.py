@@ -20,6 +20,8 @@ class Recipe(Settings):
     longest: int = Field(default=34, ge=2, le=64)
     fast_scenes: float = Field(default=0.2, ge=0, le=1)
     """About the share that show plain objects in fast motion."""
+    sparse_masks: float = Field(default=0, ge=0, le=1)
+    """The share whose mask is one-hot, or opens a quarter of the time at most."""
     int8_share: float = Field(default=0.1, ge=0, le=1)
     """The last part of the run, in which the denoisers round as in int8."""
     validate_every: int = Field(default=1000, ge=1)

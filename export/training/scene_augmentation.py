@@ -19,13 +19,18 @@ def draw_scene(
 ) -> np.ndarray:
     """A `(T, size, size)` float32 scene whose white is about 1. Colour footage gives an RGGB mosaic."""
     clips = [clip for clip in footage.clips if len(clip) >= subframes and min(clip.shape[1:3]) >= size]
+    is_on_dark_ground = False
     if rng.random() < fast_share:
-        scene = fast_scene(footage, rng, subframes, size)
+        is_on_dark_ground = rng.random() < 0.5
+        scene = (small_objects if is_on_dark_ground else fast_scene)(footage, rng, subframes, size)
     elif clips and rng.random() < 0.5:
         scene = real_scene(clips[rng.integers(len(clips))], rng, subframes, size)
     else:
         scene = layered_scene(footage, rng, subframes, size)
-    scene = _random_tone_curve(rng, int(scene.min()), int(scene.max())).take(scene)
+    if is_on_dark_ground:  # The brightest object sets the white level, which block means tell only roughly.
+        scene = scene * np.float32(rng.uniform(0.7, 1.3) / max(scene.max(), 128))
+    else:
+        scene = _random_tone_curve(rng, int(scene.min()), int(scene.max())).take(scene)
     if footage.is_colour:  # Each plane is scaled by its own white.
         scene *= mosaic_of(np.tile(np.exp(rng.normal(-0.05, 0.12, 3)), (size, size, 1)), "RGGB")
     return scene
@@ -77,6 +82,22 @@ def fast_scene(footage: Footage, rng: np.random.Generator, subframes: int, size:
             tint = 1 - rng.random() * rng.random(texture.shape[-1:])
             paint = np.tile(255 * rng.beta(0.7, 0.9) * tint / tint.max(), (1, 2, 2, 1)).astype(np.uint8)
             _paint_layer(canvas, paint, np.zeros(2), 0.0, poses, outline * shrink, softness)
+    return np.rint(canvas).astype(np.uint8)
+
+
+def small_objects(footage: Footage, rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+    """Balls, drops and sparks: small, bright and fast, before a dark ground that stands still."""
+    canvas = np.zeros((subframes, size, size), np.float32)
+    texture, origin = _random_texture(footage, rng, subframes)
+    _paint_layer(canvas, texture, origin, 1.0, _random_poses(rng, subframes, size, 0), _EVERYWHERE, 1.0)
+    canvas *= np.exp(rng.uniform(np.log(0.01), np.log(0.3)))
+    radius, pace = np.exp(rng.uniform(np.log(1.2), np.log(12))), rng.uniform(1, 7)
+    for _ in range(1 + rng.integers(max(2, round(size / 3 / radius)))):
+        outline = np.full(_OUTLINE_POINTS + 1, radius * rng.uniform(0.7, 1.3))
+        tint = 1 - 0.6 * rng.random() * rng.random(texture.shape[-1:])
+        paint = np.tile(rng.uniform(110, 255) * tint / tint.max(), (1, 2, 2, 1)).astype(np.uint8)
+        poses = _random_poses(rng, subframes, size, pace)
+        _paint_layer(canvas, paint, np.zeros(2), 0.0, poses, outline, rng.uniform(1, 2.5))
     return np.rint(canvas).astype(np.uint8)
 
 
