@@ -9,7 +9,7 @@ import numpy as np
 from cases import SIZE, Case, build_cases, clips_of
 from daemon import Daemon, write_config
 from main_job import MONO
-from yardsticks import SCENES, Report, baseline_seconds, load_scene, three_scene_score
+from yardsticks import SCENES, Report, baseline_seconds, load_scene, six_scene_score
 
 from subframes import Camera, make_mask, psnr, reconstruct, simulate
 
@@ -27,7 +27,7 @@ def report_scores(report: Report, options: argparse.Namespace) -> None:
         report.add("  lost to int8", f"{loss:.2f} dB", "0.15 at most", loss <= 0.15)
 
     for model, target in (("fast", 34.0), ("best", 35.4)):
-        shipped, exact = (three_scene_score(options.data, model=model, precision=x) for x in ("auto", "fp32"))
+        shipped, exact = (six_scene_score(options.data, model=model, precision=x) for x in ("auto", "fp32"))
         scenes = " / ".join(f"{shipped[name]:.2f}" for name in SCENES)
         report.at_least(f"{model} ({scenes})", shipped["mean"], target, "dB")
         add_int8_loss(exact["mean"] - shipped["mean"])

@@ -41,14 +41,14 @@ def export(
     from subframes.cli.common.parsing import camera_options
     from subframes.export.checkpoint import load_checkpoint
     from subframes.export.custom_model import CustomModel, load_custom_model
-    from subframes.export.mask_files import mask_paths, write_mask
     from subframes.export.network.unrolled import UnrolledNetwork
     from subframes.export.training.dataset import built_in_footage, load_footage
     from subframes.imaging.camera.model import Camera
+    from subframes.imaging.decoding.solving import solver_mask
     from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.files.camera_file import camera_for
+    from subframes.imaging.files.mask_files import mask_paths, write_mask
     from subframes.imaging.models import checkpoint_path, network_for
-    from subframes.imaging.solvers.reconstructor import solver_mask
 
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: should end in .onnx")

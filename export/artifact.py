@@ -29,12 +29,12 @@ from subframes.export.training.dataset import Footage
 from subframes.export.training.scene_augmentation import draw_scene
 from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.solving import solver_mask
 from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import METADATA_KEY, ArtifactInfo
 from subframes.imaging.solvers.net.packing import Layout
 from subframes.imaging.solvers.net.runner import BoundRunner
-from subframes.imaging.solvers.reconstructor import solver_mask
 from subframes.imaging.solvers.settings import Precision
 
 # What the oldest ONNX Runtime and TensorRT on a Jetson can load.
@@ -75,7 +75,7 @@ def export_artifact(
         model = to_int8(model, [{name: getattr(crop, name) for name in _INPUTS} for crop in crops])
     elif precision == "fp16":
         model = to_fp16(model)
-    masks = Layout(solver_mask(camera), info, camera.bayer).mask if camera else None
+    masks = _baked_masks(camera, info) if camera else None
     if masks is not None:
         _bake(model, masks)
     model.ir_version = IR_VERSION
@@ -99,6 +99,11 @@ def _describe(
         baked_mask=mask_digest(solver_mask(camera)) if camera else None,
         network=settings,
     )
+
+
+def _baked_masks(camera: Camera, info: ArtifactInfo) -> np.ndarray:
+    mask = solver_mask(camera)
+    return Layout(mask.shape, info, camera.bayer).mask(mask)
 
 
 def _rounded_up(side: int, info: ArtifactInfo) -> int:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import MODELS
-from subframes.imaging.solvers.base import Estimate, Solver
+from subframes.imaging.solvers.base import Estimate, Solver, Tile
 from subframes.imaging.solvers.net.artifact import WrongModelError
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.registry import build_solver
@@ -15,6 +18,8 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
+
+Result = TypeVar("Result")
 
 
 def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
@@ -36,6 +41,7 @@ class AutoSolver(Solver):
         self._mask, self._settings, self._threads, self._order = mask, settings, threads, order
         self._network: Solver | None = None
         self._fallback: Solver | None = None
+        self._latest_mask: np.ndarray | None = None
         self._cause = ""
         self._until_retry: float = np.inf
         self._retry_interval = _FIRST_RETRY
@@ -49,33 +55,53 @@ class AutoSolver(Solver):
                 if not may_fall_back(error, settings):
                     raise
                 self._give_up_network(error)
-        self.description = self._network.description if self._network else self._fallback_description()
+        self.description = (
+            self._network.description if self._network else f"{self._bayes().description}, {self._cause}"
+        )
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
-        if posterior:
-            self._cause = "as a network gives no posterior"
-        elif self._network or self._until_retry <= 0:
-            try:
-                return self._solve_with_network(measurement, ceiling)
-            except Exception as error:
-                self._give_up_network(error)
-                self._until_retry = self._retry_interval
-                self._retry_interval = min(2 * self._retry_interval, _LONGEST_RETRY)
-        self._until_retry -= 1
-        self.description = self._fallback_description()
-        return self._bayes().solve(measurement, ceiling, posterior)
+        return self._with_either(lambda solver: solver.solve(measurement, ceiling, posterior), posterior)
+
+    def solve_tiles(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile]:
+        return self._with_either(lambda solver: solver.solve_tiles(measurement, ceiling), False)
+
+    def set_mask(self, mask: np.ndarray) -> None:
+        self._latest_mask = mask
+        if self._fallback:
+            self._fallback.set_mask(mask)
+        try:
+            if self._network:
+                self._network.set_mask(mask)
+        except WrongModelError:
+            raise
+        except Exception as error:
+            self._retry_later(error)
 
     def forget(self) -> None:
         if self._network:
             self._network.forget()
 
-    def _solve_with_network(self, measurement: np.ndarray, ceiling: np.ndarray) -> Estimate:
-        self._network = self._network or self._build("net")
-        estimate = self._network.solve(measurement, ceiling)
-        self.description = self._network.description
-        # The back-off eases gradually, or a network that fails now and then would be rebuilt without end.
-        self._retry_interval = max(_FIRST_RETRY, self._retry_interval - 1)
-        return estimate
+    def _with_either(self, solve: Callable[[Solver], Result], posterior: bool) -> Result:
+        if not posterior and (self._network or self._until_retry <= 0):
+            try:
+                self._network = self._network or self._build("net")
+                result = solve(self._network)
+            except Exception as error:
+                self._retry_later(error)
+            else:
+                self.description = self._network.description
+                # The back-off eases gradually, or a network that fails now and then would be rebuilt forever.
+                self._retry_interval = max(_FIRST_RETRY, self._retry_interval - 1)
+                return result
+        self._until_retry -= 1
+        cause = "as a network gives no posterior" if posterior else self._cause
+        self.description = f"{self._bayes().description}, {cause}"
+        return solve(self._bayes())
+
+    def _retry_later(self, error: Exception) -> None:
+        self._give_up_network(error)
+        self._until_retry = self._retry_interval
+        self._retry_interval = min(2 * self._retry_interval, _LONGEST_RETRY)
 
     def _give_up_network(self, error: Exception) -> None:
         self._network, self._cause = None, f"as a fallback: {(cause := ' '.join(str(error).split())[:300])}"
@@ -85,10 +111,9 @@ class AutoSolver(Solver):
         self._fallback = self._fallback or self._build("bayes")
         return self._fallback
 
-    def _fallback_description(self) -> str:
-        return f"{self._bayes().description}, {self._cause}"
-
     def _build(self, method: str) -> Solver:
-        return build_solver(
-            self._mask, self._settings.model_copy(update={"method": method}), self._threads, self._order
-        )
+        settings = self._settings.model_copy(update={"method": method})
+        solver = build_solver(self._mask, settings, self._threads, self._order)
+        if self._latest_mask is not None:
+            solver.set_mask(self._latest_mask)
+        return solver

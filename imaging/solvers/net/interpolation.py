@@ -16,8 +16,13 @@ def knot_basis(subframes: int, knots: int) -> np.ndarray:
     return np.maximum(0, 1 - np.abs(position[:, None] - np.arange(knots))).astype(np.float32)
 
 
+def knot_gain(basis: np.ndarray) -> float:
+    """The factor that brings the knots' mask back to about [0, 1]. The measurement takes it too."""
+    return 1 / float(basis.sum(axis=0).max())
+
+
 def knot_mask(mask: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, float]:
     """The mask `(..., K, H, W)` that the knots see, scaled back to about [0, 1], and that scale."""
-    gain = 1 / float(basis.sum(axis=0).max())
+    gain = knot_gain(basis)
     seen = gain * basis.T @ mask.reshape(*mask.shape[:-2], -1)
     return seen.reshape(*seen.shape[:-1], *mask.shape[-2:]), gain

@@ -1,62 +1,141 @@
-"""Puts a solver's planes into the form that a network takes, and its frames back."""
+"""Puts a solver's planes into the images that a network takes, and finds the planes in what it gives."""
 
 from __future__ import annotations
 
+from itertools import product
+
 import numpy as np
 
-from subframes.imaging.camera.bayer import BayerOrder, join_planes, plane_offsets, split_planes
+from subframes.imaging.camera.bayer import BayerOrder, join_planes, plane_offsets
+from subframes.imaging.jit import kernel
+from subframes.imaging.solvers.base import Tile
 from subframes.imaging.solvers.net.artifact import ArtifactInfo
-from subframes.imaging.solvers.net.interpolation import knot_basis, knot_mask
+from subframes.imaging.solvers.net.interpolation import knot_basis, knot_gain
+from subframes.imaging.solvers.net.tiling import Span, spans
 
 
 class Layout:
-    """For a mask `(P, B, T, H, W)`. The network's images are padded planes, or else one RGGB mosaic."""
+    """The N images of a camera with masks `(P, B, T, H, W)`: tiles of each plane, or of one RGGB mosaic.
 
-    def __init__(self, mask: np.ndarray, info: ArtifactInfo, order: BayerOrder | None) -> None:
-        self._info, self._shape = info, mask.shape
-        self._order = order if info.bayer else None
-        self._basis = knot_basis(mask.shape[2], info.subframes)
-        seen, self._gain = knot_mask(mask, self._basis)
-        self.mask = self._images(seen)
-        """`(N, K, H', W')`, or `(N, 2, K, H', W')` for two buckets."""
+    Images are padded by mirroring, since a mirrored mask and measurement are a true measurement of a mirrored
+    scene. Without `most_side`, there is one tile.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        info: ArtifactInfo,
+        order: BayerOrder | None,
+        most_side: int | None = None,
+    ) -> None:
+        self._info, (planes, _, self._subframes, *self._size) = info, shape
+        self._basis = knot_basis(self._subframes, info.subframes)
+        self._gain = np.float32(knot_gain(self._basis))
+        is_mosaic = order is not None and info.bayer
+        self._period = 2 if is_mosaic else 1
+        # Every Bayer order is RGGB in a mirror.
+        self._mirrored = plane_offsets(order)[0] if order and is_mosaic else (0, 0)
+        multiple = np.lcm(info.size_multiple, self._period)
+        axes = [spans(self._period * length, int(multiple), most_side) for length in self._size]
+        self._images = list(product(range(1 if is_mosaic else planes), *axes))
+        self._planes = np.array([plane for plane, _, _ in self._images])
+        self._rows, self._columns = (
+            np.array([self._sources(image[1 + axis], axis) for image in self._images], np.uint32)
+            for axis in range(2)
+        )
+
+    def mask(self, mask: np.ndarray) -> np.ndarray:
+        """The mask that the knots see, as `(N, K, H', W')`, or `(N, 2, K, H', W')` for two buckets."""
+        if self._subframes != self._info.subframes:
+            mask = (self._basis.T @ mask.reshape(*mask.shape[:3], -1)).reshape(
+                *mask.shape[:2], -1, *self._size
+            )
+        return self._packed(mask)
 
     def measurement(self, measurement: np.ndarray) -> np.ndarray:
-        return self._images(self._gain * measurement)
+        """`(P, B, H, W)` to `(N, H', W')`, or `(N, 2, H', W')` for two buckets."""
+        return self._packed(measurement)
 
     def ceiling(self, ceiling: np.ndarray) -> np.ndarray:
-        ceiling = self._gain * (ceiling.T[None] if self._order else ceiling)
-        return ceiling[:, 0] if self._info.buckets == 1 else ceiling
+        """`(P, B)` to `(N,)`, with an axis of 2 for two buckets, and a last one of 4 for a mosaic."""
+        ceiling = self._gain * (ceiling.T[None] if self._period == 2 else ceiling)[self._planes]
+        return (ceiling[:, 0] if self._info.buckets == 1 else ceiling).astype(np.float32)
+
+    def tiles(self, knots: np.ndarray) -> list[Tile]:
+        """`(N, K, H', W')` as parts of the planes' subframes. Unless T exceeds K, they are views."""
+        tiles = []
+        for frames, (plane, *image) in zip(knots, self._images, strict=True):
+            if self._subframes > len(frames):
+                frames = np.tensordot(self._basis, frames, 1)
+            for index, offsets in enumerate(np.ndindex(self._period, self._period)):
+                (top, rows), (left, columns) = (self._part(image[x], x, offsets[x]) for x in range(2))
+                own = frames[: self._subframes, rows, columns]
+                own = own[:, :: 1 - 2 * self._mirrored[0], :: 1 - 2 * self._mirrored[1]]
+                tiles.append(Tile(plane + index, top, left, own))
+        return tiles
 
     def frames(self, knots: np.ndarray) -> np.ndarray:
         """`(N, K, H', W')` to `(P, T, H, W)`."""
-        *_, subframes, height, width = self._shape
-        if self._order:
-            knots = _mirrored_to_rggb(split_planes(knots[0], "RGGB")[..., :height, :width], self._order)
-        knots = knots[..., :height, :width]
-        if subframes <= self._info.subframes:
-            return knots[:, :subframes]
-        return (self._basis @ knots.reshape(*knots.shape[:2], -1)).reshape(-1, subframes, height, width)
+        tiles = self.tiles(knots)
+        if len(tiles) == 1:
+            return tiles[0].frames[None]
+        planes = np.empty((tiles[-1].plane + 1, self._subframes, *self._size), np.float32)
+        for plane, top, left, frames in tiles:
+            planes[plane, :, top : top + frames.shape[1], left : left + frames.shape[2]] = frames
+        return planes
 
-    def _images(self, planes: np.ndarray) -> np.ndarray:
-        planes = planes[:, 0] if self._info.buckets == 1 else planes
-        if not self._order:
-            return _padded(planes, self._info.size_multiple)
-        planes = _padded(_mirrored_to_rggb(planes, self._order), max(1, self._info.size_multiple // 2))
-        return join_planes(planes, "RGGB")[None]
+    def _sources(self, span: Span, axis: int) -> np.ndarray:
+        """For each row or column of a tile, that of its plane."""
+        length = self._size[axis]
+        places = np.arange(span.start, span.stop) // self._period % (2 * length)
+        places = np.minimum(places, 2 * length - 1 - places)
+        return length - 1 - places if self._mirrored[axis] else places
+
+    def _part(self, span: Span, axis: int, offset: int) -> tuple[int, slice]:
+        """Where in its plane a tile's own part begins, and where that part lies in the tile."""
+        first, end = span.first // self._period, span.end // self._period
+        own = slice(span.first - span.start + offset, span.end - span.start, self._period)
+        return self._size[axis] - end if self._mirrored[axis] else first, own
+
+    def _packed(self, planes: np.ndarray) -> np.ndarray:
+        between, size = planes.shape[1:-2], (self._rows.shape[1], self._columns.shape[1])
+        source = np.ascontiguousarray(planes, np.float32).reshape(len(planes), -1, *self._size)
+        images = np.empty((len(self._images), source.shape[1], *size), np.float32)
+        _gather(source, self._planes, self._rows, self._columns, self._period, self._gain, images)
+        images = images.reshape(len(images), *between, *size)
+        return images[:, 0] if self._info.buckets == 1 else images
+
+
+@kernel
+def _gather(
+    source: np.ndarray,
+    planes: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    period: int,
+    gain: float,
+    images: np.ndarray,
+) -> None:
+    """Scales, mirrors, pads, interleaves and tiles in one pass."""
+    for image in range(len(images)):
+        places = columns[image]
+        for channel in range(images.shape[1]):
+            for row in range(images.shape[2]):
+                out, plane = images[image, channel, row], planes[image] + period * (row % period)
+                even = source[plane, channel, rows[image, row]]
+                if period == 1:
+                    for column in range(len(out)):
+                        out[column] = gain * even[places[column]]
+                    continue
+                odd = source[plane + 1, channel, rows[image, row]]
+                for cell in range(len(out) // 2):
+                    out[2 * cell], out[2 * cell + 1] = (
+                        gain * even[places[2 * cell]],
+                        gain * odd[places[2 * cell]],
+                    )
 
 
 def rggb_mosaic(planes: np.ndarray, order: BayerOrder) -> np.ndarray:
     """`(4, ..., H, W)` as a joint network sees them."""
-    return join_planes(_mirrored_to_rggb(planes, order), "RGGB")
-
-
-def _mirrored_to_rggb(planes: np.ndarray, order: BayerOrder) -> np.ndarray:
-    """Every Bayer order is RGGB in a mirror."""
     row, column = plane_offsets(order)[0]
-    return planes[..., :: 1 - 2 * row, :: 1 - 2 * column]
-
-
-def _padded(planes: np.ndarray, multiple: int) -> np.ndarray:
-    """Mirroring mask and measurement alike gives a true measurement of a mirrored scene."""
-    extra = [(0, -length % multiple) for length in planes.shape[-2:]]
-    return np.pad(planes, [(0, 0)] * (planes.ndim - 2) + extra, "symmetric") if np.any(extra) else planes
+    return join_planes(planes[..., :: 1 - 2 * row, :: 1 - 2 * column], "RGGB")

@@ -9,17 +9,18 @@ import numpy as np
 from subframes.errors import RunError
 from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import SHIPPED_MODELS, artifact_path, network_for
-from subframes.imaging.solvers.base import Estimate, Solver
+from subframes.imaging.solvers.base import Estimate, Solver, Tile
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError
 from subframes.imaging.solvers.net.packing import Layout
 from subframes.imaging.solvers.net.providers import ProviderError
-from subframes.imaging.solvers.net.runner import BoundRunner
-from subframes.imaging.solvers.net.tiling import MOST_SIDE, Tiling
-from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.solvers.net.runner import open_runner
+from subframes.imaging.solvers.net.tiling import MOST_SIDE
+from subframes.imaging.solvers.settings import Precision, SolverSettings
 from subframes.logs import log
 
 _MOST_GPU_SIDE = 1100
+_CHECKED_ROWS = 15  # Odd, so as to meet every colour of a mosaic.
 
 
 def check_network(mask: np.ndarray, settings: SolverSettings) -> None:
@@ -35,7 +36,6 @@ def _choose_artifact(mask: np.ndarray, settings: SolverSettings, provider: str) 
         raise WrongModelError(
             f"{path}: no such model; name `fast`, `best`, or a file from `subframes export`"
         )
-    providers.check_provider(provider)
     info = ArtifactInfo.from_metadata(providers.read_metadata(path), path)
     info.check_serves(mask, path)
     if settings.precision not in ("auto", info.precision):
@@ -49,6 +49,7 @@ def _choose_artifact(mask: np.ndarray, settings: SolverSettings, provider: str) 
             raise ProviderError(f"provider {provider}: `still` is for the CPU")
     if info.precision == "int8" and provider != "cpu":
         raise ProviderError(f"provider {provider}: {path.name} is int8, which is for the CPU")
+    providers.check_provider(provider)  # Last, so that a wrong model is found while a GPU is missing.
     return path, info
 
 
@@ -69,51 +70,70 @@ class NetSolver(Solver):
         log.info("network ready", using=self.description, threads=threads, passed_over=passed_over)
 
     def _open(self, mask: np.ndarray, settings: SolverSettings, provider: str, threads: int) -> None:
-        path, self._info = _choose_artifact(mask, settings, provider)
-        self._layout = Layout(mask, self._info, self._order)
-        size, is_baked = self._layout.mask.shape[-2:], self._info.baked_mask is not None
+        self._path, self._info = path, info = _choose_artifact(mask, settings, provider)
+        is_baked = info.baked_mask is not None
         most_side = MOST_SIDE if provider == "cpu" else _MOST_GPU_SIDE
-        if is_baked or self._info.is_foreign:  # Nothing says how far a user's own model looks.
-            most_side = max(size) + most_side
-        self._tiling = Tiling(size, self._info.size_multiple, most_side)
-        masks, self._static_regions = self._tiling.cut(self._layout.mask), None
+        # Nothing says how far a user's own model looks, so it is not tiled.
+        self._layout = Layout(
+            mask.shape, info, self._order, None if is_baked or info.is_foreign else most_side
+        )
+        masks, ceiling = self._layout.mask(mask), self._layout.ceiling(np.full(mask.shape[:2], 1e4))
+        self._runner = open_runner(path, provider, threads, masks, ceiling, is_baked)
+        self._largest_gain = _largest_gain(masks)
+        self._static_regions = None
         if settings.still is not None:
             from subframes.imaging.solvers.net.static_regions import (
                 StaticRegionCache,  # SciPy is slow to import.
             )
 
             any_size = providers.open_session(path, provider, threads, {"planes": 1})
-            self._static_regions = StaticRegionCache(
-                self._run_whole, any_size, self._layout.mask, settings.still, most_side
-            )
-        del self._layout.mask  # The runner holds it as tiles.
-        sizes = {"planes": 1, "height": masks.shape[-2], "width": masks.shape[-1]}
-        session = providers.open_session(path, provider, threads, sizes)
-        device, ceiling = (
-            "cpu" if provider == "cpu" else "cuda",
-            self._layout.ceiling(np.full(mask.shape[:2], 1e4)),
-        )
-        try:
-            self._run = BoundRunner(session, device, masks, ceiling, is_baked)
-            # The first run builds the engine and sizes the buffers, and is where a provider may still fail.
-            self._run_whole(self._layout.measurement(0.5 * mask.sum(axis=2)), ceiling)
-        except Exception as error:
-            raise ProviderError(f"provider {provider}: {path.name} does not run ({error})") from error
-        providers.check_in_use(session, provider)
+            self._static_regions = StaticRegionCache(self._runner, any_size, masks, settings.still)
         name = path.name.split(".")[0] if settings.model in SHIPPED_MODELS else path.name
-        self.description = f"net, {name}, {self._info.precision}, {provider}"
+        self.description = f"net, {name}, {info.precision}, {provider}"
+
+    @property
+    def precision(self) -> Precision:
+        """That of the artifact in use."""
+        return self._info.precision
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
-        run = self._static_regions or self._run_whole
-        knots = run(self._layout.measurement(measurement), self._layout.ceiling(ceiling))
-        if not np.isfinite(knots.sum()):
-            raise RunError(f"the network ({self.description}) gave NaN or infinite values")
-        return Estimate(self._layout.frames(knots))
+        return Estimate(self._layout.frames(self._knots(measurement, ceiling)))
+
+    def solve_tiles(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile]:
+        return self._layout.tiles(self._knots(measurement, ceiling))
+
+    def set_mask(self, mask: np.ndarray) -> None:
+        if self._info.baked_mask:
+            raise WrongModelError(
+                f"{self._path} has its mask built in, so it cannot follow a mask that moves or cycles; "
+                "export it again without a mask"
+            )
+        masks = self._layout.mask(mask)
+        self._runner.set_masks(masks)
+        if self._static_regions:
+            self._static_regions.set_masks(masks)
 
     def forget(self) -> None:
         if self._static_regions:
             self._static_regions.forget()
 
-    def _run_whole(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-        tiles = self._tiling.cut(measurement)
-        return self._tiling.join(self._run(tiles, ceiling.repeat(len(tiles) // len(ceiling), axis=0)))
+    def _knots(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+        images = self._layout.measurement(measurement)
+        knots = (self._static_regions or self._runner)(images, self._layout.ceiling(ceiling))
+        # A fault spreads through the convolutions, so that a few rows of each image show it. NaN fails too.
+        level, measured = (_root_mean_square(x[..., ::_CHECKED_ROWS, :]) for x in (knots, images))
+        if not level <= 2 + 3 * self._largest_gain * measured:
+            self.forget()
+            raise RunError(f"the network ({self.description}) diverged, or gave NaN or infinite values")
+        return knots
+
+
+def _largest_gain(masks: np.ndarray) -> float:
+    """How much larger than their measurement true frames can be: 1, or more through a dim mask."""
+    energy = masks.shape[-3] * _root_mean_square(masks[..., ::_CHECKED_ROWS, :]) ** 2
+    return 1 / float(np.clip(energy, 1e-6, 1)) ** 0.5
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    rows = np.einsum("...i,...i->...", values, values)
+    return float(rows.mean() / values.shape[-1]) ** 0.5

@@ -21,11 +21,15 @@ class StaticRegionCache:
     not with the latest, so that a slow drift adds up until it is noticed.
     """
 
-    def __init__(self, run_whole: Run, session: Any, mask: np.ndarray, still: float, most_side: int) -> None:
-        self._run_whole, self._session, self._mask, self._most_area = run_whole, session, mask, most_side**2
+    def __init__(self, run_whole: Run, session: Any, mask: np.ndarray, still: float) -> None:
+        self._run_whole, self._session, self._mask = run_whole, session, mask
         full_scale = float(mask.sum(axis=-3).mean())
         self._most_energy = (still * full_scale * _BLOCK) ** 2
         self._solved_from: np.ndarray | None = None
+
+    def set_masks(self, masks: np.ndarray) -> None:
+        self._mask = masks
+        self.forget()
 
     def forget(self) -> None:
         self._solved_from = None
@@ -64,8 +68,6 @@ class StaticRegionCache:
             for label, box in enumerate(ndimage.find_objects(regions), 1):
                 own = (renewed[box] & (regions[box] == label)).repeat(_BLOCK, 0).repeat(_BLOCK, 1)
                 windows.append((image, tuple(slice(_BLOCK * x.start, _BLOCK * x.stop) for x in box), own))
-        areas = [own.size for *_, own in windows]
-        is_worth_it = (
-            sum(areas) <= _MOST_SHARE * count * height * width and max(areas, default=0) <= self._most_area
+        return (
+            windows if sum(own.size for *_, own in windows) <= _MOST_SHARE * count * height * width else None
         )
-        return windows if is_worth_it else None

@@ -5,15 +5,14 @@ import sys
 import numpy as np
 import pytest
 from helpers import scene_frames
-from hypothesis import given
-from hypothesis import strategies as st
 
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
 from subframes.imaging.camera.bayer import BAYER_ORDERS
 from subframes.imaging.models import artifact_path
-from subframes.imaging.solvers.net import gpu, providers, solver
+from subframes.imaging.solvers.net import gpu, solver
 from subframes.imaging.solvers.net.runner import BoundRunner
-from subframes.imaging.solvers.net.tiling import Tiling
+from subframes.imaging.solvers.registry import build_solver
+from subframes.imaging.solvers.settings import SolverSettings
 
 SIZE = (96, 96)
 FRAMES = scene_frames(16, SIZE)
@@ -47,15 +46,6 @@ def test_the_shipped_precisions_agree():
         score(FRAMES, CAMERA, method="net", precision=p, provider="cpu") for p in ("fp32", "fp16", "int8")
     )
     assert fp16 == pytest.approx(fp32, abs=0.02) and int8 == pytest.approx(fp32, abs=0.3)
-
-
-@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([1, 4]))
-def test_tiles_put_every_pixel_back(rows, columns, multiple):
-    planes = np.arange(2 * rows * columns * multiple**2).reshape(2, rows * multiple, -1)
-    tiling = Tiling(planes.shape[1:], multiple, 100)
-    assert max(tiling.cut(planes).shape[1:]) <= 100 and np.array_equal(
-        tiling.join(tiling.cut(planes)), planes
-    )
 
 
 @pytest.mark.parametrize(("model", "bayer"), [("fast", None), ("fast", "GBRG"), ("best", None)])
@@ -137,21 +127,12 @@ def test_auto_names_the_provider_in_use():
 
 @without_gpu
 def test_a_gpu_on_which_no_provider_starts_is_passed_over(monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu, "first_gpu_name", lambda: "a GPU without libraries")
+    for module in (gpu, gpu.driver):
+        monkeypatch.setattr(module, "find_gpu", lambda: gpu.Gpu("a GPU without libraries", 0))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert Reconstructor(CAMERA, method="net").description.endswith("cpu")
     with pytest.raises(InputError, match="provider cuda"):
         Reconstructor(CAMERA, provider="cuda")
-
-
-def test_each_model_and_size_has_its_own_engine_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    fast, best = (artifact_path(name, "fp32") for name in ("fast", "best"))
-    cases = [(fast, 64), (fast, 64), (best, 64), (fast, 128)]
-    chains = [providers.provider_chain(model, "tensorrt", {"height": height}) for model, height in cases]
-    assert [name for name, _ in chains[0]] == list(providers.PROVIDERS.values())
-    first, again, *others = (chain[0][1]["trt_engine_cache_path"] for chain in chains)
-    assert first == again and len({first, *others}) == 3 and chains[0][0][1]["trt_fp16_enable"]
 
 
 def test_auto_falls_back_from_a_damaged_model_but_not_from_a_mistyped_name(tmp_path):
@@ -179,7 +160,7 @@ def test_auto_takes_bayes_where_that_is_better():
     assert Reconstructor(camera, provider="cpu").description.startswith("net")
 
 
-@pytest.mark.parametrize("fault", ["raises", "gives NaN"])
+@pytest.mark.parametrize("fault", ["raises", np.nan, 1e3])
 def test_auto_survives_a_failure_in_mid_run_and_returns_to_the_network(monkeypatch, fault):
     reconstructor, methods = Reconstructor(CAMERA), []
     for sequence in range(30):
@@ -188,7 +169,7 @@ def test_auto_survives_a_failure_in_mid_run_and_returns_to_the_network(monkeypat
                 patch.setattr(
                     BoundRunner,
                     "__call__",
-                    lambda *_: 1 / 0 if fault == "raises" else np.full((1, 8, *SIZE), np.nan),
+                    lambda *_: 1 / 0 if fault == "raises" else np.full((1, 8, *SIZE), fault),
                 )
             assert psnr(reconstructor(MEASUREMENTS[0]), FRAMES[:8]).mean() > 20
         methods.append(reconstructor.description[0])
@@ -211,3 +192,15 @@ print(subframes.Reconstructor(camera).description)
     ).splitlines()
     assert first.startswith("net") and first.endswith(" 1")
     assert second.startswith("bayes") and "ONNX Runtime cannot be imported" in second
+
+
+@pytest.mark.parametrize("settings", [{"method": "net"}, {"precision": "fp32"}, {"still": 0.01}])
+def test_a_new_mask_gives_what_a_new_solver_would(settings):
+    first, second = (np.float32(make_mask((8, 40, 50), seed=seed))[None, None] for seed in range(2))
+    measurement, ceiling = (second * FRAMES[:8, :40, :50] / 255).sum(2, "f4"), np.full((1, 1), 1e4)
+    moved, fresh = (build_solver(mask, SolverSettings(**settings), 1) for mask in (first, second))
+    moved.solve(measurement, ceiling)
+    moved.set_mask(second)
+    for posterior in {False, "method" not in settings}:
+        given, wanted = (x.solve(measurement, ceiling, posterior).frames for x in (moved, fresh))
+        assert psnr(given, wanted, 1).min() > (40 if posterior else 90)
