@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from subframes.errors import InputError, RunError
     from subframes.imaging.camera.masks import make_mask
     from subframes.imaging.camera.model import Camera
+    from subframes.imaging.decoding.api import Reconstructor, reconstruct
     from subframes.imaging.evaluation.metrics import psnr, ssim
     from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
     from subframes.imaging.files.camera_file import load_camera
     from subframes.imaging.simulation.simulator import simulate
-    from subframes.imaging.solvers.reconstructor import Reconstructor, reconstruct
+    from subframes.logs import show_logs
     from subframes.nodes.output.subscriber import Frames, subscribe
     from subframes.pipeline.node import Node, Observer, Params, Source
 
@@ -27,7 +28,7 @@ _HOMES = {
     "Node": "pipeline.node",
     "Observer": "pipeline.node",
     "Params": "pipeline.node",
-    "Reconstructor": "imaging.solvers.reconstructor",
+    "Reconstructor": "imaging.decoding.api",
     "RunError": "errors",
     "Source": "pipeline.node",
     "load_camera": "imaging.files.camera_file",
@@ -36,7 +37,8 @@ _HOMES = {
     "open_measurements": "imaging.files.arrays",
     "psnr": "imaging.evaluation.metrics",
     "read_mask": "imaging.files.arrays",
-    "reconstruct": "imaging.solvers.reconstructor",
+    "reconstruct": "imaging.decoding.api",
+    "show_logs": "logs",
     "simulate": "imaging.simulation.simulator",
     "ssim": "imaging.evaluation.metrics",
     "subscribe": "nodes.output.subscriber",
