@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from subframes.cli.common.options import ConfigArgument, OverwriteOption
 from subframes.cli.run import HostOption
 from subframes.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from subframes.pipeline.graph.model import Graph
 
 _USER = "subframes"
 _HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
@@ -39,6 +43,8 @@ def service(
     folders = sorted(graph.written_folders)
     keys = [graph.hosts.key_file(graph.host)] if graph.hosts and graph.host else []
     if root is None:
+        if os.geteuid():
+            raise InputError("only root can install a service; run this with sudo, or pass --root")
         _check_service_can_reach(
             config, Path(sys.executable), Path(sys.executable).resolve(), *folders, *keys
         )
@@ -48,7 +54,7 @@ def service(
     contents = {
         units / "subframes@.service": shipped.joinpath("subframes@.service").read_text(),
         units.parents[1] / "sysusers.d/subframes.conf": shipped.joinpath("subframes.conf").read_text(),
-        drop_in: _drop_in(config, folders, graph.host),
+        drop_in: _drop_in(config, graph),
     }
     for path, text in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,26 +75,38 @@ def _check_service_can_reach(*paths: Path) -> None:
             )
 
 
-def _drop_in(config: Path, folders: list[Path], host: str | None) -> str:
+def _drop_in(config: Path, graph: Graph) -> str:
+    from subframes.imaging.devices.genicam import USB_LIMIT
+
     # In a command's arguments `$` starts a variable, too.
     program, argument = f"{_quoted(Path(sys.executable))} -m subframes", _quoted(config).replace("$", "$$")
-    argument += f" --host {host}" if host else ""
-    lines = ["[Unit]", *(f"RequiresMountsFor={_quoted(folder)}" for folder in folders), "", "[Service]"]
+    argument += f" --host {graph.host}" if graph.host else ""
+    # Raw recording must start even if the disk or folder of another recorder is missing.
+    raw = {folder for plan in graph.nodes.values() if plan.is_raw_recorder for folder in plan.written_folders}
+    needed = sorted(raw or graph.written_folders)
+    lines = ["[Unit]", *(f"RequiresMountsFor={_quoted(folder)}" for folder in needed), "", "[Service]"]
+    if any(plan.type == "capture.genicam" for plan in graph.nodes.values()):
+        lines += [
+            "# Linux's default of 16 MB is too little for the buffers of a USB3 Vision camera.",
+            f'ExecStartPre=-+/bin/sh -c "grep -qsx 16 {USB_LIMIT} && echo 1000 >{USB_LIMIT}"',
+        ]
     lines += ["ExecStart=", f"ExecStart={program} run {argument}"]
     lines += [
         "ExecReload=",
-        f"ExecReload={program} validate {argument}",
         "ExecReload=/bin/kill -HUP $MAINPID",
+        f"ExecReload={program} validate {argument}",
     ]
-    return "\n".join([*lines, *(f"ReadWritePaths={_quoted(folder)}" for folder in folders), ""])
+    for folder in sorted(graph.written_folders):
+        lines.append(f"ReadWritePaths={_quoted(folder, prefix='' if folder in needed else '-')}")
+    return "\n".join([*lines, ""])
 
 
-def _quoted(path: Path) -> str:
+def _quoted(path: Path, prefix: str = "") -> str:
     if not str(path).isprintable() or re.search(r'["\\]', str(path)):
         raise InputError(
             f"{str(path)!r}: a unit takes no quotes, backslashes or control characters in a path"
         )
-    return '"' + str(path).replace("%", "%%") + '"'
+    return '"' + prefix + str(path).replace("%", "%%") + '"'
 
 
 def _start(unit: str, folders: list[Path], keys: list[Path]) -> None:
@@ -105,9 +123,11 @@ def _start(unit: str, folders: list[Path], keys: list[Path]) -> None:
                 f"{folder} belongs to {folder.owner()}; chown -R it to {_USER}, and pass --overwrite"
             )
     _call("systemctl", "daemon-reload")
-    _call("systemctl", "enable", "--now", unit)
+    _call("systemctl", "enable", unit)
+    # `enable --now` would leave a running unit as it is, without its new folders.
+    _call("systemctl", "restart", unit, hint=f"; it is installed, and `journalctl -eu {unit}` says why")
 
 
-def _call(*command: str) -> None:
+def _call(*command: str, hint: str = "") -> None:
     if subprocess.run(command).returncode:
-        raise RunError(f"`{' '.join(command)}` failed")
+        raise RunError(f"`{' '.join(command)}` failed{hint}")
