@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -18,18 +16,14 @@ from subframes.imaging.analysis.exposure import exposure_of
 from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.camera.model import Camera
 from subframes.nodes import specs
+from subframes.nodes.capture import grab
 from subframes.pipeline.graph.model import Graph
 from subframes.pipeline.node import Source
-from subframes.pipeline.streams import MAIN, Capture
+from subframes.pipeline.streams import MAIN
 
-# The first frames after a start may have been exposed before it.
-_FRAMES, _PATIENCE_SECONDS = 3, 4.0
+_PATIENCE_SECONDS = 4.0
 _DARK = 0.05
 _VIDEO_GROUP = "join the group `video`, and log in again"
-
-
-class _OutOfTime(BaseException):
-    """Unwinds a source's `read`, past any `except Exception` of its own."""
 
 
 def list_cameras() -> Iterator[Finding]:
@@ -51,50 +45,24 @@ def check_source(graph: Graph, name: str) -> Iterator[Finding]:
     if isinstance(path := getattr(params, "path", None), Path) and path.is_fifo():
         yield Finding("camera", "note", f"`{name}` is left to the trial, as a FIFO can be read only once")
         return
+    source = class_of(graph, name)(params, graph.nodes[name].context)
+    assert isinstance(source, Source)
     try:
-        measurement = _grab(graph, name)
+        with grab.running(source, _PATIENCE_SECONDS) as stream:
+            frames = list(islice(stream, grab.SETTLING_FRAMES + 1))
     except Exception as error:  # An SDK, or a user's own source, may raise anything.
-        yield Finding("camera", "fail", f"`{name}`: {error}", list(_cures(error)))
+        yield Finding("camera", "fail", f"`{name}`: {error}", list(_hints(error)))
         return
-    if measurement is None:
+    if not frames:
         text = f"`{name}` opens, but gave no frame in {_PATIENCE_SECONDS:g} s"
         yield Finding("camera", "warn", text, ["if it waits for a trigger, send some while this runs"])
         return
     yield Finding("camera", "ok", f"`{name}` gives {spec}")
     if "camera" in spec.meta and spec.kind == specs.MEASUREMENTS:
-        yield from _check_measurement(measurement, specs.camera_of(spec))
+        yield from _check_measurement(frames[-1], specs.camera_of(spec))
 
 
-def _grab(graph: Graph, name: str) -> np.ndarray | None:
-    source = class_of(graph, name)(params_of(graph, name), graph.nodes[name].context)
-    assert isinstance(source, Source)
-    source.outputs, measurement = NullOutputs(), None  # type: ignore[assignment]
-
-    def wait(seconds: float) -> None:
-        time.sleep(max(0, min(seconds, deadline - time.monotonic())))
-        if time.monotonic() >= deadline:
-            raise _OutOfTime
-
-    source.wait = wait
-    with closing(source), suppress(_OutOfTime):
-        source.start()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        for item in islice(source.read(), _FRAMES):
-            measurement = np.array(item.data if isinstance(item, Capture) else item)
-    return measurement
-
-
-class NullOutputs:
-    """Stands for the supervisor, to which a source may report."""
-
-    def report(self, problem: str | None) -> None:
-        pass
-
-    def show(self, **figures: object) -> None:
-        pass
-
-
-def _cures(error: Exception) -> Iterator[str]:
+def _hints(error: Exception) -> Iterator[str]:
     cause = error.__cause__ or error
     if isinstance(cause, PermissionError):
         yield _VIDEO_GROUP

@@ -42,7 +42,7 @@ def doctor(
         raise no_such_file(config)
 
     def checks() -> Iterator[Finding]:
-        yield from check_packages()
+        yield check_packages()
         # Only now, so that a clash which breaks this import has been named.
         from subframes.cli.doctor.run_checks import examine
 

@@ -18,11 +18,10 @@ class Finding(NamedTuple):
     level: Literal["ok", "note", "warn", "fail"]
     text: str
     hints: Sequence[str] = ()
+    """Any one of them may do."""
 
     def as_json(self) -> dict[str, object]:
         return {"cures" if key == "hints" else key: value for key, value in self._asdict().items()}
-
-    """Any one of them may do."""
 
 
 def print_finding(finding: Finding) -> None:

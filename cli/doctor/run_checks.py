@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -17,19 +16,17 @@ from rich.spinner import Spinner
 from subframes.cli.common.console import size
 from subframes.cli.doctor.camera import check_source, list_cameras
 from subframes.cli.doctor.disk import check_disks
-from subframes.cli.doctor.fared import Fared
 from subframes.cli.doctor.finding import Finding
 from subframes.cli.doctor.memory import check_memory
 from subframes.cli.doctor.providers import check_providers
-from subframes.cli.doctor.trial import run_trial, watch_run
-from subframes.cli.doctor.verdict import judge
-from subframes.cli.status.command import find_graphs
+from subframes.cli.doctor.throughput import Nodes, judge
+from subframes.cli.doctor.trial import LEFT_OUT, run_trial, watch
 from subframes.errors import InputError, RunError
 from subframes.nodes.loader import load_graph
 from subframes.pipeline.graph.model import Graph
+from subframes.pipeline.status import find_graphs
 from subframes.pipeline.streams import MAIN
 
-_MOST_OTHER_CORES = 0.4
 _WATCH_HOSTS = "start the graph on every host, and run this again to have it watched"
 
 
@@ -38,30 +35,28 @@ def examine(
 ) -> Iterator[Finding]:
     yield from _quietly(check_providers(), "Trying the providers; TensorRT may build an engine for minutes")
     if config is None:
-        yield from _quietly(chain(list_cameras(), check_memory(None), check_disks(None)), "Timing the disk")
+        yield from _quietly(chain(list_cameras(), [check_memory(None)], check_disks(None)), "Timing the disk")
         return
     graph = load_graph(config, overrides, host)
     if runs := [status["run"] for status in find_graphs(str(config))[0] if status["host"] == graph.host]:
         if overrides:
             raise InputError(f"{config} is running; stop it to try other settings")
         yield Finding("graph", "note", "it is running, so it is only watched")
-        yield from _quietly(_judged(graph, partial(watch_run, runs[0], seconds)), "Watching the graph")
+        yield from _quietly(_judged(graph, partial(watch, runs[0], seconds)), "Watching the graph")
         return
     sources = [name for name, plan in graph.nodes.items() if plan.is_source and plan.type != "receive"]
-    checks = chain(*(check_source(graph, name) for name in sources), check_memory(graph), check_disks(graph))
+    checks = chain(
+        *(check_source(graph, name) for name in sources), [check_memory(graph)], check_disks(graph)
+    )
     yield from (findings := _quietly(checks, "Trying the camera and disks"))
-    yield from _untried_hosts(graph)
+    yield from _left_out(graph)
     if any(finding.level == "fail" and finding.topic != "mask" for finding in findings):
         yield Finding("speed", "note", "the graph is not tried until the above is put right")
     elif sources:
-        if (busy := _busy_cores()) > _MOST_OTHER_CORES:
-            yield Finding(
-                "speed", "note", f"other programs keep {busy:.1f} cores busy, which slows the trial"
-            )
         yield from _quietly(_judged(graph, partial(run_trial, graph, overrides, seconds)), "Trying the graph")
 
 
-def _untried_hosts(graph: Graph) -> Iterator[Finding]:
+def _left_out(graph: Graph) -> Iterator[Finding]:
     if graph.hosts and not graph.host:
         yield Finding("hosts", "note", "the whole graph is tried on this machine; `--host` picks one part")
     for name, plan in graph.nodes.items():
@@ -71,26 +66,15 @@ def _untried_hosts(graph: Graph) -> Iterator[Finding]:
             yield Finding("hosts", "note", f"`{name}` is left out of the trial{need}", [_WATCH_HOSTS])
         elif plan.type == "receive":
             yield Finding("hosts", "note", f"the nodes behind `{name}` cannot be tried alone", [_WATCH_HOSTS])
+        elif plan.type in LEFT_OUT:
+            yield Finding("graph", "note", f"`{name}` is left out of the trial, as it feeds other programs")
 
 
-def _judged(graph: Graph, observe: Callable[[], dict[str, Fared]]) -> Iterator[Finding]:
+def _judged(graph: Graph, observe: Callable[[], Nodes]) -> Iterator[Finding]:
     try:
         yield from judge(graph, observe())
     except (InputError, RunError) as error:
         yield Finding("graph", "fail", str(error))
-
-
-def _busy_cores() -> float:
-    """Of those that this process may use."""
-
-    def idle_seconds() -> float:
-        rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
-        return sum(int(row[4]) + int(row[5]) for row in rows if row[0] in cores) / os.sysconf("SC_CLK_TCK")
-
-    cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-    before, start = idle_seconds(), time.monotonic()
-    time.sleep(0.2)
-    return len(cores) - (idle_seconds() - before) / (time.monotonic() - start)
 
 
 def _quietly(check: Iterable[Finding], activity: str) -> list[Finding]:
