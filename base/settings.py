@@ -53,6 +53,8 @@ _SECONDS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400
 _SECONDS |= {
     f"{word}{s}": _SECONDS[word[0]] for word in ("second", "minute", "hour", "day", "week") for s in ("", "s")
 }
+# A bare number would be meant as days, and `6m` may be meant as months. Either would delete everything.
+_AGES = {unit: seconds for unit, seconds in _SECONDS.items() if unit not in ("", "m")}
 _BYTES = {"b": 1.0} | {
     f"{letter}{ending}": base ** (power + 1)
     for power, letter in enumerate("kmgt")
@@ -62,13 +64,14 @@ _BYTES = {"b": 1.0} | {
 
 def _moment(value: object) -> float | datetime:
     try:
-        return (
-            float(str(value))
-            if re.fullmatch(r"[\d.]+", str(value))
-            else datetime.fromisoformat(str(value).replace("Z", "+00:00"))
-        )
-    except ValueError:
+        if re.fullmatch(r"[\d.]+(e[-+]?\d+)?", str(value)) and float(str(value)) < 1e12:
+            return float(str(value))
+        # Python 3.10 reads neither a `Z`, nor a fraction of other than three or six digits.
+        text = re.sub(r"\.(\d+)", lambda match: f".{match[1][:6]:0<6}", str(value)).replace("Z", "+00:00")
+        (moment := datetime.fromisoformat(text)).timestamp()
+    except (ValueError, OverflowError):
         raise ValueError(f"should be seconds, or a time like 2027-01-31T14:05:00, not `{value}`") from None
+    return moment
 
 
 Moment = Annotated[float | datetime, BeforeValidator(_moment)]
@@ -77,13 +80,15 @@ ConfigPath = Annotated[Path, BeforeValidator(resolve_path)]
 Duration = Annotated[float, _with_unit(_SECONDS, "90s, 30min, 12h or 7d")]
 Span = Annotated[float, _with_unit(_SECONDS, "0, 200ms or 2s", may_be_zero=True)]
 """Both are in seconds."""
+Age = Annotated[float, _with_unit(_AGES, "30min, 12h, 7d or 26w, with its unit")]
+"""In seconds, for a setting that deletes things."""
 # A limit of `500` would be meant as gigabytes, and delete everything. So a size needs its unit.
 Size = Annotated[float, _with_unit(_BYTES, "500MB or 2TB")]
 """In bytes."""
 
 
 def problems(error: ValidationError, known_keys: Iterable[str] = ()) -> dict[Keys, str]:
-    """One message for each key at fault."""
+    """Returns one message for each key at fault."""
     found: dict[Keys, list[str]] = {}
     for detail in error.errors():
         keys, value = detail["loc"][:1], detail["input"]

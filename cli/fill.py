@@ -1,39 +1,70 @@
 """`subframes fill`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
 from subframes.cli.common import options
-from subframes.errors import InputError
 
 
 def fill(
     raw: Annotated[Path, Argument(help="The folder of `record.raw`.")],
     video: Annotated[Path, Argument(help="The folder of `record.video`.")],
+    start: str | None = None,
+    end: str | None = None,
+    event: str | None = None,
+    camera: options.CameraOption = None,
+    mask: options.MaskOption = None,
+    black: options.BlackOption = None,
+    white: float | None = None,
     method: options.MethodOption = "auto",
     model: options.ModelOption = "fast",
     provider: options.ProviderOption = "auto",
+    precision: options.PrecisionOption = "auto",
+    planes: options.PlanesOption = "joint",
+    still: float | None = None,
     steps: options.StepsOption = None,
+    priors: str | None = None,
     threads: options.ThreadsOption = None,
     check_mask: options.CheckMaskOption = True,
+    track: bool = True,
 ) -> None:
     """Fill the gaps in recorded video from the raw recording. Run again, it goes on where it was stopped."""
     from subframes.cli.common.console import progress_bars
-    from subframes.cli.common.parsing import from_options
-    from subframes.imaging.batch.fill import Filler, segments_to_fill
-    from subframes.imaging.recordings.raw.index import segment_paths
+    from subframes.cli.common.parsing import camera_options, from_options
+    from subframes.errors import InputError, no_such_file
+    from subframes.imaging.batch.fill import Filler
+    from subframes.imaging.files.inputs import InputSettings
+    from subframes.imaging.recordings.raw.recording import Recording, is_recording
+    from subframes.imaging.recordings.video.gaps import VideoFolder
     from subframes.imaging.solvers.settings import SolverSettings
 
-    chosen = options.given(method=method, model=model, provider=provider, steps=steps, threads=threads)
-    filler = Filler(raw, from_options(SolverSettings, check_mask=check_mask, **chosen))
-    if not segment_paths(raw):
+    solver = from_options(
+        SolverSettings,
+        method=method,
+        model=model,
+        provider=provider,
+        precision=precision,
+        planes=planes,
+        still=still,
+        steps=steps,
+        priors=priors,
+        threads=threads,
+        check_mask=check_mask,
+        track=track,
+    )
+    if not raw.exists():
+        raise no_such_file(raw)
+    if not is_recording(raw):
         raise InputError(f"{raw}: holds no .mcap segments; name the raw recording first, and then the video")
-    with segments_to_fill(video) as stretches, progress_bars() as bars:
+    chosen = from_options(InputSettings, start=start, end=end)
+    is_limited = options.given(start=start, end=end, event=event)
+    spans = Recording(raw, chosen.start, chosen.end, event).spans() if is_limited else None
+    filler = Filler(raw, solver, camera_options(camera, mask, black=black, white=white), spans)
+    with closing(filler), closing(VideoFolder(video)) as folder, progress_bars() as bars:
         solved = bars.add_task("Measurements solved", total=None)
-        added = [
-            filler.fill(x, lambda: bars.advance(solved))
-            for x in bars.track(stretches, description="Segments")
-        ]
+        segments = bars.track(folder.segments_with_gaps(), description="Segments")
+        added = [filler.fill(folder, segment, lambda: bars.advance(solved)) for segment in segments]
     print(f"Added {sum(added)} measurements to {sum(map(bool, added))} segments in {video}")

@@ -12,8 +12,8 @@ import typer
 from subframes.errors import InputError, RunError
 
 _COMMANDS = {
-    "Graphs": ("demo", "init", "validate", "graph", "doctor", "run", "status", "service"),
-    "Recordings": ("verify", "fill"),
+    "Graphs": ("demo", "init", "validate", "graph", "doctor", "run", "status", "trigger", "service"),
+    "Recordings": ("events", "verify", "fill"),
     "Files": ("reconstruct", "simulate", "evaluate", "mask", "calibrate"),
     "Models": ("train", "export", "benchmark"),
 }
@@ -47,10 +47,15 @@ def main() -> None:
     # Our matrices are small; BLAS threads would only spin beside the solver's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    from subframes.logs import show_logs
+
+    show_logs()
     try:
         app(prog_name="subframes")
     except InputError as error:
         _fail(2, str(error))
+    except MemoryError as error:
+        _fail(1, f"out of memory{f' ({error})' if str(error) else ''}; use smaller frames or fewer threads")
     except (RunError, OSError) as error:
         _fail(1, str(error))
 

@@ -16,13 +16,12 @@ def verify(
     import json
 
     from subframes.cli.common.console import progress_bars
-    from subframes.imaging.recordings.raw import verify as verification
-    from subframes.imaging.recordings.raw.index import segment_paths
+    from subframes.imaging.recordings.raw.verify import verify_recording
 
-    if not (paths := segment_paths(recording)):
-        raise InputError(f"{recording}: holds no .mcap segments")
     with progress_bars() as bars:
-        found = verification.verify(bars.track(paths, description="Verifying"))
+        found = verify_recording(recording, lambda heads: bars.track(heads, description="Verifying"))
+    if not found.segments:
+        raise InputError(f"{recording}: holds no .mcap segments")
     if as_json:
         print(json.dumps(vars(found)))
     else:
@@ -31,5 +30,7 @@ def verify(
         print(f"Measurements:  {found.measurements}")
         print(f"Missing:       {found.missing}{f' ({places})' if places else ''}")
         print(f"Damaged:       {found.damaged}", *found.faults, sep="\n  ")
+        if found.other_files:
+            print("Not part of this recording:", *found.other_files, sep="\n  ")
     if found.damaged:
         raise Exit(1)

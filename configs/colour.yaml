@@ -9,4 +9,4 @@ nodes:
   split:       {type: bayer_split, input: capture}
   reconstruct: {type: reconstruct, input: split, method: auto}
   demosaic:    {type: demosaic, input: reconstruct}
-  video:       {type: record.video, input: demosaic, directory: out/video}
+  video:       {type: record.video, input: demosaic, directory: out/video, max_size: 20GB}

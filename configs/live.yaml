@@ -5,7 +5,7 @@ camera:
   fps: 30
 nodes:
   capture:     {type: capture.simulate, realtime: true, loop: true, bits: 12, noise: 0.01}
-  raw:         {type: record.raw, input: capture, directory: out/raw}
+  raw:         {type: record.raw, input: capture, directory: out/raw, max_size: 5GB, min_free: 1GB}
   reconstruct: {type: reconstruct, input: capture, method: auto, queue: {size: 2, policy: drop_oldest}}
-  video:       {type: record.video, input: reconstruct, directory: out/video}
+  video:       {type: record.video, input: reconstruct, directory: out/video, max_size: 2GB, min_free: 1GB}
   preview:     {type: preview, input: {measurements: capture, subframes: reconstruct}}

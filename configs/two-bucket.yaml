@@ -6,4 +6,4 @@ camera:
 nodes:
   capture:     {type: capture.simulate, measurements: 10, bits: 12, noise: 0.01}
   reconstruct: {type: reconstruct, input: capture}
-  video:       {type: record.video, input: reconstruct, directory: out/video}
+  video:       {type: record.video, input: reconstruct, directory: out/video, max_size: 20GB}

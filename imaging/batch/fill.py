@@ -2,205 +2,187 @@
 
 from __future__ import annotations
 
-import fcntl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import groupby, islice, takewhile
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from subframes.errors import InputError, RunError
-from subframes.imaging.batch.convert import notes_of
-from subframes.imaging.files.camera_file import described_camera
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.decoder import Decoded, Decoder
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.sidecar import read_sidecar, sidecar_path
 from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.files.video.settings import VideoSettings
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
-from subframes.imaging.recordings.folder import RecordingFolder, device_of, segment_number, sync
 from subframes.imaging.recordings.raw.format import Measurement
-from subframes.imaging.recordings.raw.index import RunIndex
-from subframes.imaging.recordings.raw.segment_reader import Segment
-from subframes.imaging.recordings.video.segments import recover_videos, video_paths
-from subframes.imaging.solvers.reconstructor import Reconstructor
+from subframes.imaging.recordings.raw.index import Catalog
+from subframes.imaging.recordings.raw.stored_camera import camera_in, camera_key, same_settings
+from subframes.imaging.recordings.video.gaps import VideoFolder, VideoSegment, sequence_range
 from subframes.imaging.solvers.settings import SolverSettings
 
-_FILLED = ".filled"
-
-
-@dataclass
-class VideoSegment:
-    """A video segment, and the sequence numbers that belong into it."""
-
-    path: Path
-    description: dict[str, Any]
-    first: int
-    end: float
-
-    def lines(self) -> list[dict[str, Any]]:
-        return read_sidecar(sidecar_path(self.path))[1:]
-
-
-@contextmanager
-def segments_to_fill(folder: Path) -> Iterator[list[VideoSegment]]:
-    """A segment that a recorder is writing is left alone, and so are the clips of events."""
-    if not folder.is_dir() or not video_paths(folder):
-        raise InputError(f"{folder}: holds no segments from `record.video`")
-    with (folder / ".subframes-fill").open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another `subframes fill` is at work in {folder}") from None
-        _remove_leftovers(folder)
-        stretches: list[VideoSegment] = []
-        for path in video_paths(folder):
-            if not sidecar_path(path).exists():
-                continue
-            description, *lines = read_sidecar(sidecar_path(path), most_lines=2)
-            if lines and "subframes" in description["kind"]:
-                first = lines[0]["gap" if "gap" in lines[0] else "sequence"]
-                if stretches and stretches[-1].description["run"] == description["run"]:
-                    stretches[-1].end = first
-                stretches.append(VideoSegment(path, description, first, np.inf))
-        yield [x for x in stretches if ".open." not in x.path.name and _may_lack(x)]
-
-
-def _remove_leftovers(folder: Path) -> None:
-    """Finishes what a crash left, whether a recorder's or an earlier filling's."""
-    recording = RecordingFolder(folder, device_of(folder), None)
-    if any(".open." in path.name for path in video_paths(folder)):
-        try:
-            recording.lock()
-            recover_videos(folder, "video")
-        except InputError:  # Its recorder is running.
-            pass
-        finally:
-            recording.release()
-    for _, group in groupby(video_paths(folder), segment_number):
-        versions = list(group)
-        latest = max((x.name.count(_FILLED) for x in versions if ".partial-" not in x.name), default=0)
-        for path in versions:
-            if ".partial-" in path.name or path.name.count(_FILLED) < latest:
-                _remove(path)
-
-
-def _may_lack(stretch: VideoSegment) -> bool:
-    lines = stretch.lines()
-    return (
-        not any("event" in line for line in lines)
-        and sum("sequence" in x for x in lines) < stretch.end - stretch.first
-    )
-
-
-def _remove(video: Path) -> None:
-    video.unlink(missing_ok=True)
-    sidecar_path(video).unlink(missing_ok=True)
+_Line = dict[str, Any]
 
 
 class Filler:
-    def __init__(self, raw: Path, settings: SolverSettings) -> None:
-        self._index, self._settings = RunIndex(raw), settings
-        self._camera: list[Any] = []
+    """Solves what a video lacks, and copies the frames that it has."""
 
-    def fill(self, stretch: VideoSegment, on_solved: Callable[[], None]) -> int:
-        """Returns how many measurements it added. The old segment goes only once the new one is whole."""
-        lines = stretch.lines()
-        present = {line["sequence"]: line for line in lines if "sequence" in line}
-        if not any(self._missing(stretch, present)):
-            return 0
-        path = stretch.path.with_name(f"{stretch.path.stem}{_FILLED}{stretch.path.suffix}")
-        partial = path.with_name(f"{path.stem}.partial-1{path.suffix}")
-        description: dict[str, Any] = stretch.description | {"name": path.name}
-        file = FrameFile(
-            partial,
-            tuple(description.pop("frame_shape")),
-            description,
-            video=VideoSettings(**stretch.description["video"]),
-        )
-        places = {line["gap"]: line["dropped_at"] for line in lines if "gap" in line}
-        expected, added = stretch.first, 0
+    def __init__(
+        self,
+        raw: Path,
+        settings: SolverSettings,
+        camera: Mapping[str, Any] = {},
+        spans: Mapping[str, range] | None = None,
+    ) -> None:
+        """`camera` overrides keys of the recorded one. `spans` limits the work to these numbers, by run."""
+        self._catalog, self._settings, self._given, self._spans = Catalog(raw), settings, camera, spans
+        self._camera: tuple[str, Camera] | None = None
+        self._decoder: tuple[str, Decoder] | None = None
+
+    def close(self) -> None:
+        if self._decoder:
+            self._decoder[1].close()
+
+    def fill(self, folder: VideoFolder, segment: VideoSegment, on_solved: Callable[[], None]) -> int:
+        """Returns how many measurements it added."""
         try:
-            for sequence, frames, notes in self._merged(stretch, present):
-                if sequence > expected:
-                    file.sidecar.gap(expected, sequence - expected, places.get(expected, "recording"))
-                file.append(frames, sequence, notes)
-                expected = sequence + 1
-                if sequence not in present:
-                    added += 1
-                    on_solved()
-            end = max(line.get("gap", 0) + line.get("length", 0) for line in lines)
-            if end > expected:
-                file.sidecar.gap(expected, end - expected, places.get(expected, "recording"))
+            description, *lines = read_sidecar(sidecar_path(segment.path))
+        except FileNotFoundError:  # Retention has taken it meanwhile.
+            return 0
+        kept = [line for line in lines if "gap" not in line]
+        if not any(any(self._recorded(segment, gap, description)) for gap in _gaps(segment, kept)):
+            return 0
+        if segment.filled_path.exists() or sidecar_path(segment.filled_path).exists():
+            raise InputError(f"{segment.filled_path} is in the way of the filled segment; move it")
+        video = VideoSettings(**description["video"])
+        description |= {"name": segment.filled_path.name}
+        shape = tuple(description.pop("frame_shape"))
+        file = FrameFile(segment.partial_path, shape, description, video=video)
+        description["frame_shape"] = shape
+        try:
+            old = read_video(segment.path, len(shape) == 3)
+            copies = _copies(old, segment, description, kept)
+            added = self._write(file, segment, description, lines, copies, on_solved)
             file.close()
+            folder.replace(segment)
         except BaseException:
             file.remove()
             raise
-        sync(partial)
-        sync(sidecar_path(partial))
-        file.move_to(path, overwrite=False)
-        sync(path.parent)
-        _remove(stretch.path)
         return added
 
-    def _missing(
-        self, stretch: VideoSegment, present: dict[int, Any]
-    ) -> Iterator[tuple[Segment, Measurement]]:
-        start = next(n for n in range(stretch.first, stretch.first + len(present) + 1) if n not in present)
-        for found in takewhile(bool, self._index.follow(stretch.description["run"], start)):
-            assert found
-            segment, entry = found
-            if entry.sequence >= stretch.end:
-                return
-            is_same_camera = segment.description["camera"] == stretch.description["camera"]
-            if isinstance(entry, Measurement) and entry.sequence not in present and is_same_camera:
-                yield segment, entry
+    def _write(
+        self,
+        file: FrameFile,
+        segment: VideoSegment,
+        description: _Line,
+        lines: list[_Line],
+        copies: Iterator[np.ndarray],
+        on_solved: Callable[[], None],
+    ) -> int:
+        kept = [line for line in lines if "gap" not in line]
+        listed_gaps = [line for line in lines if "gap" in line]
+        expected, added = segment.first, 0
 
-    def _merged(
-        self, stretch: VideoSegment, present: dict[int, Any]
-    ) -> Iterator[tuple[int, np.ndarray, dict[str, Any]]]:
-        """In order. A solved measurement gets the look of the one before it."""
-        shape, length = stretch.description["frame_shape"], stretch.description["frames_per_measurement"]
-        video = enumerate(read_video(stretch.path, colour=len(shape) == 3))
-        kept = list(present.values())[::-1]
-        look = kept[-1] if kept else {}
+        def skip_to(sequence: int) -> None:
+            if sequence > expected:
+                index = bisect_right(listed_gaps, expected, key=lambda line: line["gap"])
+                is_listed = index and expected in sequence_range(listed_gaps[index - 1])
+                place = listed_gaps[index - 1]["dropped_at"] if is_listed else "recording"
+                file.sidecar.gap(expected, sequence - expected, place)
 
-        def copied() -> tuple[int, np.ndarray, dict[str, Any]]:
-            line = kept.pop()
-            frames = list(
-                islice((x[: shape[0], : shape[1]] for n, x in video if n >= line["first_frame"]), length)
-            )
-            if len(frames) < length:
-                raise RunError(f"{stretch.path}: holds fewer frames than its sidecar lists")
-            return line["sequence"], np.stack(frames), line
-
-        for segment, entry in self._missing(stretch, present):
-            while kept and kept[-1]["sequence"] < entry.sequence:
-                look = kept[-1]
-                yield copied()
-            solve = self._reconstructor_for(segment)
-            if solve.camera.frame_shape != tuple(shape):
-                raise InputError(
-                    f"{stretch.path}: its frames are not this camera's, so a node of your own made them"
+        # Each gap comes before a kept measurement, but for the last.
+        for gap, before, after in zip(_gaps(segment, kept), [None, *kept], [*kept, None], strict=True):
+            neighbour = before or after or {}
+            display = None
+            for result in self._decoded(segment, gap, description, neighbour):
+                skip_to(result.measurement.sequence)
+                display = display or _display_like(neighbour, result.camera)
+                frames = result.frames(display)
+                file.append(
+                    frames, result.measurement.sequence, result.notes | display.notes | {"filled": True}
                 )
-            settings = {
-                "scale": look.get("display_scale", "auto"),
-                "white_balance": look.get("white_balance", (1, 1, 1)),
-            }
-            display = ToneMapper(DisplaySettings(**settings), solve.camera.transfer)
-            frames = solve(entry.data, entry.sequence, display, entry.notes.get("cycle"))
-            look = display.notes
-            yield entry.sequence, frames, notes_of(entry, solve.description) | look | {"filled": True}
-        while kept:
-            yield copied()
+                expected, added = result.measurement.end, added + 1
+                on_solved()
+            if after:
+                skip_to(after["sequence"])
+                file.append(next(copies), after["sequence"], after)
+                expected = after["sequence"] + 1
+        skip_to(sequence_range(lines[-1]).stop)
+        return added
 
-    def _reconstructor_for(self, segment: Segment) -> Reconstructor:
-        if (camera := [segment.description["camera"], segment.description["mask"]]) != self._camera:
-            described = described_camera(camera[0] | {"mask": segment.mask})
-            self._camera, self._reconstructor = (
-                camera,
-                Reconstructor(described, **self._settings.model_dump()),
-            )
-        return self._reconstructor
+    def _decoded(
+        self, segment: VideoSegment, gap: range, description: _Line, neighbour: _Line
+    ) -> Iterator[Decoded]:
+        """Tracking goes on from the camera's state at the measurement beside the gap."""
+        measurements = self._recorded(segment, gap, description)
+        if not (first := next(measurements, None)):
+            return
+        assert first.camera
+        if (
+            not self._decoder
+            or self._decoder[0] != segment.run
+            or self._decoder[1].camera is not first.camera
+        ):
+            self.close()
+            self._decoder = segment.run, Decoder(first.camera, self._settings)
+        decoder = self._decoder[1]
+        if (
+            neighbour
+            and not self._given
+            and same_settings(description.get("camera", {}), first.camera.settings)
+        ):
+            decoder.resume(neighbour["sequence"], neighbour)
+        yield from decoder.decode(chain([first], measurements))
+
+    def _recorded(self, segment: VideoSegment, gap: range, description: _Line) -> Iterator[Measurement]:
+        """The measurements of a gap that are in the raw recording, and give frames that suit the video."""
+        span = gap if self._spans is None else self._spans.get(segment.run, range(0))
+        first, end = max(gap.start, span.start), min(gap.stop, span.stop)
+        for found in self._catalog.follow(segment.run, first) if first < end else ():
+            if not found or found[1].sequence >= end:
+                return
+            source, entry = found
+            if isinstance(entry, Measurement):
+                if not self._camera or self._camera[0] != camera_key(source.description):
+                    self._camera = camera_key(source.description), camera_in(source, self._given)
+                    self._camera[1].check_measurement_shape(
+                        source.shape, f"each measurement in {source.path}"
+                    )
+                camera = self._camera[1]
+                layout = description["frames_per_measurement"], tuple(description["frame_shape"])
+                if (camera.subframes, camera.frame_shape) == layout:
+                    yield entry._replace(data=camera.readout(entry.data), camera=camera)
+                elif same_settings(description.get("camera", {}), camera.settings) and gap.stop < segment.end:
+                    raise InputError(
+                        f"{segment.path}: its frames are not this camera's, so a node of your own made them"
+                    )
+            if entry.end >= end:
+                return
+
+
+def _gaps(segment: VideoSegment, kept: list[_Line]) -> list[range]:
+    """The numbers before each kept measurement, and after the last. Most of these ranges are empty."""
+    sequences = [line["sequence"] for line in kept]
+    return list(map(range, [segment.first, *(n + 1 for n in sequences)], [*sequences, segment.end]))
+
+
+def _copies(
+    frames: Iterator[np.ndarray], segment: VideoSegment, description: _Line, kept: list[_Line]
+) -> Iterator[np.ndarray]:
+    """The frames that the old video has of each kept measurement."""
+    (height, width, *_), length = description["frame_shape"], description["frames_per_measurement"]
+    numbered = enumerate(frames)
+    for line in kept:
+        own = (frame[:height, :width] for number, frame in numbered if number >= line["first_frame"])
+        if len(taken := list(islice(own, length))) < length:
+            raise RunError(f"{segment.path}: holds fewer frames than its sidecar lists")
+        yield np.stack(taken)
+
+
+def _display_like(line: _Line, camera: Camera) -> ToneMapper:
+    """A solved measurement looks like its neighbour, so that the filled video does not flicker."""
+    look = {"scale": line.get("display_scale", "auto"), "white_balance": line.get("white_balance", (1, 1, 1))}
+    return ToneMapper(DisplaySettings(**look), camera.transfer)

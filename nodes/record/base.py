@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from subframes.errors import SettingError, error_key
-from subframes.imaging.files.atomic import check_creatable
+from subframes.imaging.files.atomic import check_creatable, nearest_existing
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.recordings.disk_forecast import DiskForecast
-from subframes.imaging.recordings.events import release_event
-from subframes.imaging.recordings.folder import RecordingFolder, device_of
+from subframes.imaging.recordings.events import finish_event
+from subframes.imaging.recordings.folder import Describe, RecordingFolder, mount_point_of
 from subframes.imaging.recordings.retention import RetentionSettings
 from subframes.nodes import specs
 from subframes.pipeline.node import Node, Params
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.streams import Header, Message
 from subframes.settings import ConfigPath
+
+LAST_PASS_SECONDS = 1.0
+"""How long a live recorder waits for retention when it stops. Its successor may be waiting for it."""
 
 
 class FolderParams(Params):
@@ -30,16 +32,21 @@ class FolderParams(Params):
 
 
 def describe_folder(node: Node, params: FolderParams) -> None:
+    """Checks the folder, and notes the disk that it is on, so that it is never made anew on another."""
     if params.mount and not params.directory.resolve().is_relative_to(params.mount.resolve()):
         raise SettingError("mount", f"{params.directory} does not lie within {params.mount}")
-    if not params.mount:  # Else the disk may yet appear.
+    node.context.planned["mount"] = str(params.mount or mount_point_of(params.directory))
+    if params.mount or node.context.keeps_trying:  # The disk may yet appear, or be mended.
+        return
+    is_read_only = os.statvfs(nearest_existing(params.directory)).f_flag & os.ST_RDONLY
+    if not (is_read_only and node.context.behind_live_source):
         with error_key("directory"):
             check_creatable(params.directory)
-        node.context.planned["device"] = device_of(params.directory)
 
 
-def folder_of(node: Node, params: FolderParams) -> RecordingFolder:
-    return RecordingFolder(params.directory, node.context.planned.get("device"), params.mount)
+def folder_of(node: Node, params: FolderParams, describe: Describe) -> RecordingFolder:
+    mount = Path(node.context.planned["mount"])
+    return RecordingFolder(params.directory, describe, mount, is_removable=bool(params.mount))
 
 
 class Recorder(Node):
@@ -50,16 +57,19 @@ class Recorder(Node):
         retention = self.params if isinstance(self.params, RetentionSettings) else None
         return DiskForecast(getattr(self.params, self.writes[0]), retention)
 
+    def tick(self) -> None:
+        self.show_disk()
+
     def show_disk(self) -> None:
         self.outputs.show(**self._forecast.figures(time.monotonic()))
 
 
 class FrameRecorder(Recorder):
-    """Runs of subframes join into one long first axis. Any other message is one item of it."""
+    """The parts of subframes join into one long first axis. Any other message is one item of it."""
 
     _is_in_step = False
     _event: str | None = None
-    """The one that this process has recorded from its start."""
+    """The event that this process has recorded from its start."""
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -74,7 +84,7 @@ class FrameRecorder(Recorder):
     def file_for(self, header: Header) -> FrameFile:
         raise NotImplementedError
 
-    def prepared(self, frames: np.ndarray, header: Header) -> tuple[np.ndarray, dict[str, Any]]:
+    def prepared(self, frames: Any, header: Header) -> tuple[Any, dict[str, Any]]:
         """The frames as they are stored, and any notes on that."""
         return frames, {}
 
@@ -98,4 +108,4 @@ class FrameRecorder(Recorder):
         if header.notes.get("event_end") and is_last_part:
             self.end_event()
             if header.notes["event"] == self._event and "recording" in self.input.meta:
-                release_event(Path(self.input.meta["recording"]), header.notes["event"])
+                finish_event(Path(self.input.meta["recording"]), header.notes["event"])

@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
-import errno
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import PositiveFloat
 
-from subframes.errors import SettingError
-from subframes.imaging.files.frame_writer import FrameFile, claim_first_free
-from subframes.imaging.files.video.settings import CODEC_SUFFIXES, VIDEO_SUFFIXES, VideoSettings
-from subframes.imaging.recordings.retention import Retention, RetentionSettings
-from subframes.imaging.recordings.video.segments import closed_name, describe_video, recover_videos, seal
-from subframes.logs import log
+from subframes.errors import InputError, SettingError
+from subframes.imaging.files.frame_writer import FrameFile
+from subframes.imaging.files.video.settings import CODEC_SUFFIXES, VideoSettings
+from subframes.imaging.recordings.housekeeping import describe_error
+from subframes.imaging.recordings.retention import RetentionSettings
+from subframes.imaging.recordings.video.recorder import VideoRecorder
+from subframes.imaging.recordings.video.segments import describe_video
 from subframes.nodes import specs
-from subframes.nodes.record.base import FolderParams, FrameRecorder, describe_folder, folder_of
-from subframes.pipeline.streams import Gap, Header
+from subframes.nodes.record.base import (
+    LAST_PASS_SECONDS,
+    FolderParams,
+    FrameRecorder,
+    describe_folder,
+    folder_of,
+)
+from subframes.pipeline.outputs import Outputs
+from subframes.pipeline.streams import Gap, Header, Message
 from subframes.settings import Duration
 
-_RETENTION_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+_DEPTH = 8
 
 
 class RecordVideo(FrameRecorder):
+    """Behind a live source it outlasts a failing disk: it drops what it cannot write, and keeps trying."""
+
     class Params(VideoSettings, RetentionSettings, FolderParams):
         scale: PositiveFloat | Literal["auto"] | None = None
         """The value that shows as white, for linear input."""
@@ -35,7 +47,12 @@ class RecordVideo(FrameRecorder):
     prefers = specs.DISPLAY_SUBFRAMES
     core_share = 0.5
     writes = ("directory",)
-    _file: FrameFile | None = None
+    _recorder: VideoRecorder | None = None
+
+    @classmethod
+    def preferred_kind(cls, params: Params) -> str | None:
+        """Display frames have 8 bits, so a deeper video needs linear ones."""
+        return specs.DISPLAY_SUBFRAMES if _DEPTH == 8 else None
 
     def describe(self) -> None:
         if (len(self.frame_shape) != 2 and self.frame_shape[2:] != (3,)) or "planes" in self.input.kind:
@@ -48,42 +65,54 @@ class RecordVideo(FrameRecorder):
         describe_folder(self, self.params)
 
     def start(self) -> None:
+        import av
+
         from subframes.imaging.files.video.encoder import VideoEncoder
 
-        # Loads its libraries now, so that the first measurement does not wait for them.
-        VideoEncoder(shape := (16, 16, *self.frame_shape[2:]), self.params).encode(
-            np.zeros((1, *shape), "u1")
-        )
-        is_linear = self.input.kind != specs.DISPLAY_SUBFRAMES
-        self._display = specs.display_for(self.input, self.params.scale) if is_linear else None
-        self._folder = folder_of(self, self.params)
-        self._retention = Retention(self.params, self._folder, VIDEO_SUFFIXES, describe_video)
-        self._early_gaps: list[Gap] = []
-        self._first, self._retention_due = 0, 0.0
+        params, spec = self.params, self.input
+        # This loads the encoder's libraries now, so that the first measurement does not wait for them.
+        shape = (16, 16, *self.frame_shape[2:])
+        VideoEncoder(shape, params).encode(np.zeros((1, *shape), f"u{_DEPTH // 8}"))
+        self._failures = (OSError, InputError, av.FFmpegError)
+        is_counts = spec.kind == specs.MEASUREMENTS and spec.dtype in ("uint8", "uint16")
+        is_final = spec.kind == specs.DISPLAY_SUBFRAMES or (is_counts and _DEPTH == 16 and not params.scale)
+        self._display = None if is_final else specs.display_for(spec, params.scale)
+        self._first = 0
+        self._retry_at: float | None = None
+        folder, suffix = folder_of(self, params, describe_video), CODEC_SUFFIXES[params.codec][0]
+        self._recorder = VideoRecorder(folder, params, self.context.name, suffix, self._open_file)
         try:
-            self._take_folder()
-        except OSError:
-            # A missing disk must not keep the raw recording from starting. It shows with the first frame.
-            if not self.context.behind_live_source or self.context.resume:
-                raise
+            self._recorder.prepare()
+        except OSError as error:
+            self._fail(error)
+        if not self.context.behind_live_source:
+            self._recorder.wait_for_retention()
+
+    def process(self, message: Message, outputs: Outputs) -> None:
+        assert self._recorder
+        header, is_stored = message.header, False
+        if self._retry_at is None or (header.part == 0 and time.monotonic() >= self._retry_at):
+            with self._outlasting_failure():
+                super().process(message, outputs)
+                is_stored = True
+        if is_stored and self._retry_at is not None:
+            self._retry_at = None
+            outputs.report(None, "write")
+        elif not is_stored and header.part == self.input.parts - 1:
+            outputs.drop()
+            if "event" not in header.notes:  # An event stays pending, and is decoded whole at the next start.
+                self._recorder.skip(header.sequence, 1, self.context.name)
 
     def file_for(self, header: Header) -> FrameFile:
+        recorder, event = self._recorder, header.notes.get("event")
+        assert recorder
+        recorder.check_segment()
         if header.part == 0:
             length = self.params.segment_length * (self.input.rate or 30)
-            is_due = (
-                header.notes.get("event_start")
-                if "event" in header.notes
-                else header.sequence - self._first >= length
-            )
-            if is_due:
-                self._close_segment()
-            if time.monotonic() > self._retention_due:
-                self._retention_due = time.monotonic() + _RETENTION_SECONDS
-                self._retention.enforce()
-        if self._file and not self._file.path.exists():
-            raise OSError(errno.ENOENT, "the segment being written has disappeared", str(self._file.path))
-        self._file = self._file or self._open_segment(header)
-        return self._file
+            if header.notes.get("event_start") if event else header.sequence - self._first >= length:
+                recorder.close_segment()
+            self._first = self._first if recorder.file else header.sequence
+        return recorder.segment({"event": event} if event else {})
 
     def prepared(self, frames: np.ndarray, header: Header) -> tuple[np.ndarray, dict[str, Any]]:
         if not self._display:
@@ -93,47 +122,63 @@ class RecordVideo(FrameRecorder):
         return self._display.encode(frames), self._display.notes
 
     def skip(self, gap: Gap) -> None:
-        if self._file:
-            self._file.sidecar.gap(*gap)
-        else:
-            self._early_gaps.append(gap)
+        assert self._recorder
+        with self._outlasting_failure():
+            self._recorder.skip(*gap)
+
+    def tick(self) -> None:
+        assert self._recorder
+        if not self._recorder.file:  # Between events too, a missing disk shows and retention goes on.
+            with self._outlasting_failure():
+                self._recorder.prepare()
+                if self._retry_at is not None:
+                    self._recorder.check_writable()
+                    self._retry_at = None
+                    self.outputs.report(None, "write")
+        for key, problem in self._recorder.problems().items():
+            self.outputs.report(problem, key)
+        self.show_disk()
 
     def end_event(self) -> None:
-        self._close_segment()
+        assert self._recorder
+        self._recorder.close_segment()
 
     def finish(self) -> None:
-        self._close_segment()
+        assert self._recorder
+        with self._outlasting_failure():
+            self._recorder.close_segment()
 
     def close(self) -> None:
         """After a failure, what came from a live source is left for the next start to recover."""
-        if self._file and self.context.behind_live_source:
-            with suppress(Exception):
-                self._file.close()
-        elif self._file:
-            self._file.remove()
+        if not (recorder := self._recorder):
+            return
+        if recorder.file and not self.context.behind_live_source:
+            recorder.file.remove()
+        else:
+            recorder.abandon_segment()
+        recorder.close(LAST_PASS_SECONDS if self.context.behind_live_source else None)
 
-    def _take_folder(self) -> None:
-        self._folder.lock()
-        self._retention.enforce()
-        recover_videos(self._folder.path, self.context.name)
-
-    def _open_segment(self, header: Header) -> FrameFile:
-        if not self._folder.is_held():
-            self._take_folder()
-        name = f"{self._folder.next_number():06d}.open{CODEC_SUFFIXES[self.params.codec][0]}"
-        path = claim_first_free([self._folder.path / name])
+    def _open_file(self, path: Path, about: dict[str, Any]) -> FrameFile:
         video = self.params.model_dump(include=set(VideoSettings.model_fields))
-        description = (
-            self.description | self._folder.stamp() | {"name": closed_name(path).name, "video": video}
+        return FrameFile(
+            path,
+            self.frame_shape,
+            self.description | about | {"video": video},
+            video=self.params,
+            threads=self.context.threads,
         )
-        file = FrameFile(path, self.frame_shape, description, video=self.params, threads=self.context.threads)
-        for gap in self._early_gaps:
-            file.sidecar.gap(*gap)
-        self._first, self._early_gaps = header.sequence, []
-        return file
 
-    def _close_segment(self) -> None:
-        if file := self._file:
-            file.close()
-            self._file = None
-            log.info("recorded", path=str(seal(file.path)), frames=file.length)
+    @contextmanager
+    def _outlasting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except self._failures as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        assert self._recorder
+        if not self.context.behind_live_source:
+            raise error
+        self._recorder.abandon_segment()
+        self._retry_at, self._event, self._is_in_step = time.monotonic() + _RETRY_SECONDS, None, False
+        self.outputs.report(f"cannot write to {self.params.directory}: {describe_error(error)}", "write")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from subframes.errors import InputError
-from subframes.imaging.recordings.raw.format import OPEN_SUFFIX, Entry, Missing
-from subframes.imaging.recordings.raw.index import open_segment
-from subframes.imaging.recordings.raw.segment_reader import CutShortError, Segment
+from subframes.errors import InputError, no_such_file
+from subframes.imaging.recordings.raw.format import NOT_ON_DISK, OPEN_SUFFIX, Entry, Missing
+from subframes.imaging.recordings.raw.index import Catalog, Head
+from subframes.imaging.recordings.raw.segment_reader import Segment
 
 
 @dataclass
@@ -26,23 +26,35 @@ class Findings:
     runs: int = 0
     missing_by_place: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)
+    """Files that end in `.mcap`, but are no part of the recording."""
 
 
-def verify(paths: Iterable[Path]) -> Findings:
-    findings = Findings()
+def verify(paths: list[Path]) -> Findings:
+    """Checks the folder that these segments lie in."""
+    return verify_recording(paths[0].parent)
+
+
+def verify_recording(path: Path, track: Callable[[list[Head]], Iterable[Head]] = iter) -> Findings:
+    """Checks a folder of segments, or one of them. `track` may show the progress."""
+    if not path.exists():
+        raise no_such_file(path)
+    catalog, findings = Catalog(path), Findings()
     ends: dict[str, int] = {}
-    for path in paths:
-        is_open = path.name.endswith(OPEN_SUFFIX)
-        findings.segments += 1
-        findings.unfinished += is_open
+    for head in track(catalog.heads()):
         try:
-            with open_segment(path) as segment:
+            with catalog.open(head) as segment:
+                is_open = segment.path.name.endswith(OPEN_SUFFIX)
+                findings.segments += 1
+                findings.unfinished += is_open
                 _check_segment(segment, is_open, ends, findings)
         except InputError as error:
-            if not (is_open and isinstance(error, CutShortError)):
-                findings.faults.append(str(error))
-        except FileNotFoundError:  # Retention took it meanwhile.
-            findings.segments -= 1
+            findings.faults.append(str(error))
+        except FileNotFoundError:  # Retention has taken it meanwhile.
+            pass
+    findings.segments += len(damaged := catalog.damaged())
+    findings.faults += [str(fault) for _, fault in sorted(damaged.items())]
+    findings.other_files = sorted(set(catalog.faults) - set(damaged))
     findings.runs, findings.damaged = len(ends), len(findings.faults)
     findings.missing = findings.missing_by_place.total()
     return findings
@@ -64,12 +76,12 @@ def _check_segment(segment: Segment, is_open: bool, ends: dict[str, int], findin
         findings.faults.append(
             f"{segment.path}: is cut short or damaged from byte {segment.end_of_chunks} on"
         )
-    segment.mask  # noqa: B018  Reading it checks it.
+    segment.arrays  # noqa: B018  Reading them checks them.
 
 
 def _count(entry: Entry, expected: int, findings: Findings) -> None:
     if entry.sequence > expected:
-        findings.missing_by_place["deleted or damaged files"] += entry.sequence - expected
+        findings.missing_by_place[NOT_ON_DISK] += entry.sequence - expected
     if isinstance(entry, Missing):
         findings.missing_by_place[entry.dropped_at] += entry.length
     else:

@@ -2,60 +2,34 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import re
-import stat
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 import numpy as np
 
 from subframes.errors import InputError
 from subframes.imaging.files.sidecar import read_sidecar, sidecar_path
-from subframes.imaging.recordings.video.segments import closed_name, video_paths
+from subframes.imaging.recordings.video.clip_list import clip_file, clip_path, open_plain_file, recent_clips
 
 # The format is named, or FFmpeg would follow a playlist that is disguised as a video to other files.
 _FORMATS = {".mp4": "mov", ".mov": "mov", ".mkv": "matroska"}
-_NAME = re.compile(r"[0-9]{6,}(\.open|\.filled)?\.(mp4|mov|mkv)")
 _CACHE_BYTES = 96 * 2**20
 
-
-def recent_clips(folder: Path, most: int) -> list[dict[str, Any]]:
-    """The newest first. One that is still being written goes by the name that it will have."""
-    clips: list[dict[str, Any]] = []
-    for path in reversed(video_paths(folder)):
-        with suppress(OSError):  # Retention, or its recorder, got there first.
-            if _NAME.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
-                name = closed_name(path).name
-                clips.append(
-                    {
-                        "name": name,
-                        "is_open": name != path.name,
-                        "bytes": status.st_size,
-                        "time": status.st_mtime,
-                    }
-                )
-        if len(clips) == most:
-            break
-    return clips
+__all__ = ["Clip", "clip_file", "recent_clips"]
 
 
 class Clip:
     """Raises FileNotFoundError for a name that is not a clip's, and InputError for one that is damaged."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        if not _NAME.fullmatch(name):
-            raise FileNotFoundError(errno.ENOENT, "no such clip", name)
-        path = folder / name
-        if not path.exists():
-            path = path.with_suffix(f".open{path.suffix}")
+        """`name` is a clip's `id` or `name`, as `recent_clips` lists them."""
+        self.path = path = clip_path(folder, name)
         with ExitStack() as stack:
-            file = stack.enter_context(_open_plain_file(path))
+            file = stack.enter_context(open_plain_file(path))
             try:
                 self._container = stack.enter_context(av.open(file, "r", format=_FORMATS[path.suffix]))
                 self._stream = self._container.streams.video[0]
@@ -74,14 +48,14 @@ class Clip:
         self._decoded_to: int | None = None
         self._cache: OrderedDict[int, av.VideoFrame] = OrderedDict()
         self._sidecar: list[dict[str, Any]] = []
-        with suppress(OSError, InputError), _open_plain_file(sidecar_path(path)):
+        with suppress(OSError, InputError), open_plain_file(sidecar_path(path)):
             self._sidecar = read_sidecar(sidecar_path(path))
 
     def __len__(self) -> int:
         return len(self._times)
 
     def frame(self, index: int) -> np.ndarray:
-        """uint8 RGB."""
+        """Returns uint8 RGB, as `(H, W, 3)`."""
         time = self._times[index]
         try:
             if time not in self._cache:
@@ -104,9 +78,12 @@ class Clip:
         if not found:
             return None
         subframe, start = index - found["first_frame"], found.get("sensor_seconds")
-        step = self._sidecar[0].get("subframe_seconds", 0)
+        step, host_ns = self._sidecar[0].get("subframe_seconds", 0), found.get("host_ns")
         return {
-            **{key: found.get(key) for key in ("sequence", "method", "dropped_before")},
+            **{key: found.get(key) for key in ("sequence", "method", "dropped_before", "wrong_mask")},
+            "mark": found.get("event_mark"),
+            "subframe_seconds": step,
+            "host_ns": host_ns and host_ns + round(1e9 * subframe * step),
             "subframe": subframe,
             "sensor_seconds": None if start is None else start + subframe * step,
         }
@@ -125,15 +102,3 @@ class Clip:
                 self._cache.popitem(last=False)
             if frame.pts >= time:
                 return
-
-
-def _open_plain_file(path: Path) -> BinaryIO:
-    """A link could lead out of the recordings, and a FIFO would never answer."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        raise FileNotFoundError(errno.ENOENT, "no such clip", path.name) from error
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise FileNotFoundError(errno.ENOENT, "no such clip", path.name)
-    return os.fdopen(descriptor, "rb")

@@ -2,63 +2,106 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError
-from subframes.imaging.files.atomic import atomic_write
+from subframes.formats import NewerFormatError
+from subframes.imaging.files.atomic import atomic_write, replace_durably
 from subframes.imaging.files.sidecar import Sidecar, read_sidecar, sidecar_path
-from subframes.imaging.files.video.settings import VIDEO_SUFFIXES
-from subframes.imaging.recordings.folder import in_order, sync
+from subframes.imaging.recordings.folder import RecordingFolder, file_names, segment_number
+from subframes.imaging.recordings.retention.inventory import SegmentKind
 from subframes.logs import log
 
+OWN_NAME = re.compile(r"[0-9]{6,}(\.open|(\.filled)*)\.(mp4|mov|mkv)")
+"""The names that `record.video` and `fill` give their segments."""
+DAMAGED = ".damaged."
+# A container's header alone is smaller than this.
+_HEADER_BYTES = 4096
 
-def video_paths(folder: Path) -> list[Path]:
-    return in_order(path for path in folder.glob("[0-9]" * 6 + "*") if path.suffix in VIDEO_SUFFIXES)
+
+def video_names(folder: Path) -> list[str]:
+    """The files that are named like segments, in order. A filled one comes after the one it replaces."""
+    names = filter(OWN_NAME.fullmatch, file_names(folder))
+    return sorted(names, key=lambda name: (segment_number(name), name.count(".filled"), name))
 
 
-def closed_name(path: Path) -> Path:
-    return path.with_name(path.name.replace(".open.", "."))
+def closed_name(name: str) -> str:
+    return name.replace(".open.", ".")
 
 
 def describe_video(path: Path) -> dict[str, Any]:
-    return read_sidecar(sidecar_path(path), most_lines=1)[0]
+    """The first line of its sidecar, with the `event` if it is a clip."""
+    description, *lines = read_sidecar(sidecar_path(path), most_lines=3)
+    return description | next(({"event": line["event"]} for line in lines if "event" in line), {})
 
 
-def seal(path: Path) -> Path:
-    """Gives an `.open.` video its final name, once it is on the disk."""
-    sync(path)
+VIDEO_SEGMENTS = SegmentKind(OWN_NAME, describe_video, has_sidecar=True)
+
+
+def seal(path: Path, mark: str = ".") -> Path:
+    """Gives an `.open.` video its final name, once it is on the disk. It replaces no file."""
+    closed = path.with_name(path.name.replace(".open.", mark))
+    if closed.exists() or (sidecar_path(path).exists() and sidecar_path(closed).exists()):
+        return path
     if sidecar_path(path).exists():
-        sync(sidecar_path(path))
-        sidecar_path(path).rename(sidecar_path(closed_name(path)))
-    closed = path.rename(closed_name(path))
-    sync(path.parent)
+        replace_durably(sidecar_path(path), sidecar_path(closed))
+    replace_durably(path, closed)
     return closed
 
 
-def recover_videos(folder: Path, place: str) -> None:
-    """What the encoder still held when it died becomes a gap in the sidecar, dropped at `place`."""
-    for path in video_paths(folder):
-        if ".open." in path.name:
-            if sidecar_path(path).exists() and not _match_sidecar_to_video(path, place):
-                sidecar_path(path).unlink()
-            if sidecar_path(path).exists() or sidecar_path(closed_name(path)).exists():
-                log.info("recovered", path=str(seal(path)))
-            else:
-                path.unlink()
+def remove_video(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    sidecar_path(path).unlink(missing_ok=True)
 
 
-def _match_sidecar_to_video(path: Path, place: str) -> bool:
-    """Returns whether any frame is left."""
+def recover_videos(folder: RecordingFolder, place: str) -> None:
+    """Closes the segments that were left open. No damage in them keeps a recorder from starting.
+
+    What the encoder still held when it died becomes a gap in the sidecar, dropped at `place`.
+    """
+    for name in video_names(folder.path):
+        if ".open." in name:
+            try:
+                if not _recover(folder.path / name, place):
+                    folder.give_back(segment_number(name))
+            except (OSError, NewerFormatError) as error:
+                log.warning("leaving a segment open", cause=str(error))
+
+
+def _recover(path: Path, place: str) -> bool:
+    """Returns whether anything is left of it."""
     from subframes.imaging.files.video.reader import count_video_frames
 
+    closed = path.with_name(closed_name(path.name))
+    if not sidecar_path(path).exists() and sidecar_path(closed).exists():  # It was halfway through `seal`.
+        seal(path)
+        return True
     try:
         frames = count_video_frames(path)
     except InputError:
         frames = 0
-    if not frames:
+    if not frames and path.stat().st_size < _HEADER_BYTES:
+        remove_video(path)
         return False
-    description, *lines = read_sidecar(sidecar_path(path))
+    try:
+        description, *lines = read_sidecar(sidecar_path(path))
+    except NewerFormatError:
+        raise
+    except (InputError, FileNotFoundError):
+        description, lines = {}, []
+    if not frames or "frames_per_measurement" not in description:
+        log.error("set a damaged segment aside", path=str(seal(path, DAMAGED)))
+    elif description.get("name") == closed.name:
+        _match_sidecar_to_video(path, description, lines, frames, place)
+        log.info("recovered", path=str(seal(path)))
+    return True
+
+
+def _match_sidecar_to_video(
+    path: Path, description: dict[str, Any], lines: list[dict[str, Any]], frames: int, place: str
+) -> None:
     with atomic_write(sidecar_path(path)) as partial:
         sidecar = Sidecar(partial, **description)
         for line in lines:
@@ -69,4 +112,3 @@ def _match_sidecar_to_video(path: Path, place: str) -> bool:
             else:
                 sidecar.gap(line["sequence"], 1, place)
         sidecar.close()
-    return True
