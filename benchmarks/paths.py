@@ -29,6 +29,7 @@ from yardsticks import Report, median_seconds
 from subframes import Reconstructor, psnr
 from subframes.imaging.camera.bayer import mosaic_of, split_planes
 from subframes.imaging.camera.pixel_formats import FormatName, PixelFormat
+from subframes.imaging.decoding.decoder import Decoder, numbered
 from subframes.imaging.evaluation.compare import contenders
 from subframes.imaging.files.array_writer import save_arrays
 from subframes.imaging.files.frame_writer import FrameFile
@@ -38,7 +39,6 @@ from subframes.imaging.isp.demosaic import demosaic
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.jit import Threads
-from subframes.imaging.solvers.pool import ReconstructorPool, pool_size
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.process import available_cores
 
@@ -104,19 +104,13 @@ def report_demosaic(report: Report, folder: Path) -> None:
 def bare_rates(load: Workload, count: int) -> list[float]:
     """Measurements a second of the solver alone: with all threads on each, and as the graph runs it."""
 
-    def rate(pool: ReconstructorPool) -> float:
-        def solve_all(measurements: np.ndarray) -> None:
-            jobs = [pool.submit(lambda x, y=y: bool(x.solve(y, 0, False, None))) for y in measurements]
-            assert all(job.result() for job in jobs)
+    def rate(parallel: int | None) -> float:
+        with closing(Decoder(load.camera, SolverSettings(), parallel=parallel)) as decoder:
+            decoder.warm_up()
+            results = decoder.decode(numbered(load.measurements(count), load.camera))
+            return count / seconds_of(lambda: sum(1 for _ in results))
 
-        with closing(pool):
-            solve_all(load.measurements(2))
-            return count / seconds_of(partial(solve_all, load.measurements(count)))
-
-    return [
-        rate(ReconstructorPool(load.camera, SolverSettings(), n))
-        for n in (1, pool_size(load.camera, SolverSettings()))
-    ]
+    return [rate(1), rate(None)]
 
 
 def report_graph(report: Report, folder: Path) -> None:
@@ -125,9 +119,9 @@ def report_graph(report: Report, folder: Path) -> None:
     write_main_graph(folder, load)
     for _ in range(3):  # A shared machine's speed drifts, so the two take turns.
         rounds.append([*bare_rates(load, count // 2), count / Daemon(folder).finish()["seconds"]])
-    single, in_lanes, graph = np.median(rounds, axis=0)
-    report.add(f"the bare solver at {load}", f"{single:.1f} a second, or {in_lanes:.1f} two at a time")
-    share = 100 * graph / max(single, in_lanes)
+    single, in_pairs, graph = np.median(rounds, axis=0)
+    report.add(f"the bare solver at {load}", f"{single:.1f} a second, or {in_pairs:.1f} two at a time")
+    share = 100 * graph / max(single, in_pairs)
     report.at_least(f"  the graph into H.264, at {graph:.1f}, against the faster", share, 75, "%")
 
 
@@ -176,7 +170,7 @@ def time_methods(load: Workload, folder: Path) -> Timings:
     """On all cores. Their kernels are loaded on a small frame, and a large one is solved only once."""
     for settings in contenders(["all"], []):
         Reconstructor(Workload(SIZES["64"], load.subframes).camera, **settings).warm_up()
-        solve = partial(Reconstructor(load.camera, **settings).solve, load.measurements(1)[0], 0, False, None)
+        solve = partial(Reconstructor(load.camera, **settings), load.measurements(1)[0])
         first = seconds_of(solve)
         yield (
             " ".join(settings.values()),
