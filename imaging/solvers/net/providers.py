@@ -84,7 +84,8 @@ def open_session(
     settings.intra_op_num_threads, settings.log_severity_level = threads, 3
     # Threads spin between the operators of one run, which are short, and sleep between runs.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
-    settings.enable_mem_pattern = "height" in sizes  # It would keep a plan for every size that it meets.
+    # A memory plan takes one block beside all that the first run took, which doubles the memory.
+    settings.enable_mem_pattern = False
     for name, size in sizes.items():
         settings.add_free_dimension_override_by_name(name, size)
     # The providers after the first take any operator that it lacks.
