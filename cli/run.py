@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable
-from functools import partial
+from contextlib import closing
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from subframes.pipeline.graph.model import Graph
     from subframes.pipeline.monitoring.stats import RunStats
 
+_LAST_LINES_SECONDS = 3.0
 
 HostOption = Annotated[
     str | None, Option(help="Which of the config's `hosts` this is; by default the one whose key is here.")
@@ -35,19 +37,30 @@ def run(
     """
     for number in (signal.SIGHUP, signal.SIGUSR1):  # Until the graph runs, either would end the program.
         signal.signal(number, lambda *_: None)
-    from subframes.nodes.loader import load_graph
-
-    read = partial(load_graph, config, overrides or (), to_run=True, folder=folder)
-    graph = read(host)
-    run_graph(graph, partial(read, graph.host))
+    run_graph(_plan(config, overrides or [], host, folder))
 
 
-def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> RunStats:
+def _plan(config: Path, overrides: list[str], host: str | None, folder: Path | None) -> Graph:
+    from subframes.pipeline.graph.origin import Origin
+    from subframes.pipeline.supervisor.planning import Planning
+
+    # The planner's process could not open a pipe that only this one has, as from `<(...)`.
+    text = config.read_text("latin-1") if config.is_fifo() else None
+    planner, start = "subframes.nodes.loader:plan_origin", str(folder) if folder else None
+    with closing(
+        Planning(Origin(planner, str(config), tuple(overrides), host, True, start, text))
+    ) as planning:
+        import_module("subframes.pipeline.supervisor.loop")  # It loads while the other process plans.
+        return planning.result()
+
+
+def run_graph(graph: Graph) -> RunStats:
     from subframes.cli.common.console import progress_bars
-    from subframes.logs import log
+    from subframes.logs import log, show_logs_without_blocking
     from subframes.pipeline.supervisor.loop import Supervisor
 
-    supervisor = Supervisor(graph, read_again)
+    show_logs_without_blocking(_LAST_LINES_SECONDS)
+    supervisor = Supervisor(graph)
     signals: list[int] = []
     had_terminal = os.isatty(2)
 
@@ -71,8 +84,11 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ru
     # On one line, which a node's log can clear from its own process.
     task = bars.add_task("", total=max(filter(None, lengths), default=None))
 
+    starter = Thread(target=bars.start, daemon=True)  # It writes, and the terminal may be paused.
+
     def show(stats: RunStats) -> None:
-        bars.start()
+        if not bars.disable and not starter.ident:
+            starter.start()
         rates = [f"{name} {stats.processed[name] / max(stats.seconds, 1e-3):.1f}/s" for name in ends]
         dropped = [f"{stats.dropped.total()} dropped"] if stats.dropped else []
         done = min((stats.processed[name] for name in ends), default=stats.captured.total())
@@ -81,7 +97,9 @@ def run_graph(graph: Graph, read_again: Callable[[], Graph] | None = None) -> Ru
     try:
         stats = supervisor.run(show)
     finally:
-        bars.stop()
+        if starter.ident:
+            starter.join()
+            bars.stop()
     counts = {name: dict(getattr(stats, name)) for name in ("captured", "processed", "dropped", "restarts")}
     log.info("finished", seconds=round(stats.seconds, 3), **counts)
     if stats.stopped_early:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ from subframes.errors import InputError, suggestion
 from subframes.imaging.files.camera_file import read_camera_settings
 from subframes.nodes.track_wiring import add_trackers
 from subframes.pipeline.graph.model import Graph
+from subframes.pipeline.graph.origin import Origin
 from subframes.pipeline.graph.planner import plan_graph
+from subframes.pipeline.remote.stream_info import StreamInfo
 from subframes.yaml_document import Document
 
 BUILT_IN = {
@@ -42,16 +44,24 @@ def load_graph(
     folder: Path | None = None,
 ) -> Graph:
     """Reads and checks a config. An override is `node.key=value` or `section.key=value`."""
-    document = Document(path, folder)
+    origin = Origin(
+        f"{__name__}:plan_origin", str(path), tuple(overrides), host, to_run, str(folder) if folder else None
+    )
+    return plan_origin(origin, {}, None)
+
+
+def plan_origin(origin: Origin, offers: Mapping[str, StreamInfo], before: Graph | None) -> Graph:
+    text = None if origin.text is None else origin.text.encode("latin-1")
+    document = Document(Path(origin.path), Path(origin.folder) if origin.folder else None, text)
     for key in document.content:
         if key not in _SECTIONS:
             raise document.error((key,), f"unknown key; {suggestion(key, _SECTIONS)}")
-    for override in overrides:
+    for override in origin.overrides:
         _apply(document, override)
     add_trackers(document)
     # A host that only receives gets the camera with the stream, and need not have its files.
     shared = _CameraOnDemand(document) if "hosts" in document.content else _camera_section(document)
-    return plan_graph(document, BUILT_IN, shared, host, to_run)
+    return plan_graph(document, BUILT_IN, shared, origin, offers, before)
 
 
 def _camera_section(document: Document) -> dict[str, Any]:

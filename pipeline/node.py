@@ -29,6 +29,8 @@ class Resume(NamedTuple):
     """The first that it did not capture, or deal with."""
     monotonic_ns: int
     part: int = 0
+    is_seamless: bool = False
+    """Whether a source takes over from one that ran until now, so that nothing was missed."""
 
 
 @dataclass
@@ -68,11 +70,29 @@ class Context:
     resume: Resume | None = None
     """Set after a restart or a reload."""
 
+    def as_json(self) -> dict[str, Any]:
+        """The fields that a node's process has. Arrays are left in the specs' `meta`."""
+        only_for_describe = ("config", "siblings", "peers", "config_path")
+        return {key: value for key, value in vars(self).items() if key not in only_for_describe} | {
+            "inputs": {name: vars(spec) for name, spec in self.inputs.items()},
+            "outputs": {name: vars(spec) for name, spec in self.outputs.items()},
+            "connected_outputs": sorted(self.connected_outputs),
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Context:
+        context = cls(**fields)
+        context.inputs = {name: Spec(**spec) for name, spec in fields["inputs"].items()}
+        context.outputs = {name: Spec(**spec) for name, spec in fields["outputs"].items()}
+        context.connected_outputs = set(fields["connected_outputs"])
+        context.resume = fields["resume"] and Resume(*fields["resume"])
+        return context
+
 
 class Node:
     """Takes messages, and sends messages on or stores them.
 
-    `describe` runs in the supervisor while the graph is checked. Everything else runs in the node's own
+    `describe` runs in a process that only checks the graph. Everything else runs in the node's own
     process, on a new instance.
     """
 
@@ -98,6 +118,11 @@ class Node:
         self.params = params
         self.context = context
 
+    @classmethod
+    def preferred_kind(cls, params: Any) -> str | None:
+        """Returns `prefers`. A node whose preference depends on its settings overrides it."""
+        return cls.prefers
+
     @property
     def input(self) -> Spec:
         return next(iter(self.context.inputs.values()))
@@ -105,6 +130,11 @@ class Node:
     @property
     def output(self) -> Spec:
         return self.context.outputs[MAIN]
+
+    @property
+    def in_flight(self) -> int:
+        """How many messages it works on at once through `look_ahead`, even where its queue drops."""
+        return 1
 
     def describe(self) -> Spec | Mapping[str, Spec] | None:
         """What this node gives: one spec, specs by output name, or None. By default, what it takes.
@@ -118,6 +148,9 @@ class Node:
 
     def look_ahead(self, message: Message) -> None:
         """Called once for each message, in order, as soon as it is waiting. A thread may start on it."""
+
+    def look_ahead_at_gap(self, gap: Gap) -> None:
+        """Called for each gap, in order with the calls of `look_ahead`."""
 
     def process(self, message: Message, outputs: Outputs) -> None:
         raise NotImplementedError
@@ -179,7 +212,7 @@ class Source(Node):
         """The number of a capture made now by a source that has just started, after any that it missed."""
         if not (resume := self.context.resume):
             return 0
-        if not self.live:
+        if not self.live or resume.is_seamless:
             return resume.sequence
         elapsed, rate = (monotonic_ns() - resume.monotonic_ns) / 1e9, self.output.rate
         return resume.sequence + (max(0, round(elapsed * rate) - 1) if rate else 1)

@@ -1,4 +1,4 @@
-"""Reads the status of running graphs and fires their triggers, from a node or from any other process.
+"""Reads the status of running graphs, fires their triggers and reloads them, from any process.
 
 Each supervisor listens on an abstract Unix socket. That leaves no file behind, and is in reach from outside
 a systemd unit, whose temporary folders are private.
@@ -11,10 +11,11 @@ import os
 import re
 import socket
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from subframes.errors import RunError
+from subframes.errors import InputError, RunError
 
 Status = dict[str, Any]
 
@@ -65,13 +66,25 @@ def fire_trigger(run: str, timeout: float = 2.0) -> list[str]:
     return nodes
 
 
-def _ask(run: str, request: str, timeout: float) -> Any:
+def reload_graph(run: str, overrides: Sequence[str] | None = None) -> None:
+    """Has a running graph read its config again, as SIGHUP does, and waits until that is done.
+
+    `overrides` take the place of the run's `--set` options. Raises `InputError` if the reload is refused.
+    """
+    if refusal := _ask(run, "reload", None, json.dumps(overrides).encode()):
+        raise InputError(refusal)
+
+
+def _ask(run: str, request: str, timeout: float | None, argument: bytes = b"") -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
             connection.connect(address_of(run, request))
             if os.geteuid() not in (0, peer_user(connection)):
                 raise RunError(f"run {run} belongs to another user; ask as that user, or with sudo")
+            if argument:
+                connection.sendall(argument)
+                connection.shutdown(socket.SHUT_WR)
             with connection.makefile("rb") as reader:
                 return json.loads(reader.read(MAX_STATUS_BYTES))
     except (ConnectionError, FileNotFoundError) as error:

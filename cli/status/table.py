@@ -12,6 +12,7 @@ from rich.text import Text
 from subframes.cli.common.console import duration, figure, plain, size
 from subframes.pipeline.status import Status
 
+_LONG_SECONDS = 2.0
 _NUMBERS = ("rate", "work", "latency", "p99", "queue", "dropped")
 
 
@@ -23,7 +24,7 @@ def draw(statuses: list[Status], obstacles: list[str]) -> Group:
 
 def _parts_of(status: Status) -> Iterator[RenderableType]:
     nodes = status["nodes"]
-    is_ailing = any(node["problem"] for node in nodes.values())
+    is_ailing = status["problems"] or any(node["problem"] for node in nodes.values())
     state = plain("UNHEALTHY", "bold red") if is_ailing else plain(status["state"], "green")
     yield plain(status["config"] + (f" on {status['host']}" if status["host"] else ""), "bold")
     facts = f", up for {duration(status['seconds'])}, run {status['run']}, pid {status['pid']}"
@@ -37,6 +38,7 @@ def _parts_of(status: Status) -> Iterator[RenderableType]:
     for name, node in nodes.items():
         table.add_row(plain(name), *_cells(node, name in observers))
     yield table
+    yield from (plain(problem, "red") for problem in status["problems"])
     for name, node in nodes.items():
         if remarks := list(_remarks(node)):
             yield plain(f"{name}: {', '.join(remarks)}")
@@ -56,6 +58,8 @@ def _cells(node: dict[str, Any], observes: bool) -> Iterator[Text]:
 
 def _remarks(node: dict[str, Any]) -> Iterator[str]:
     figures = dict(node["figures"])
+    if (node["busy_for"] or 0) >= _LONG_SECONDS:
+        yield f"busy with one message for {duration(node['busy_for'])}"
     if node["restarts"]:
         yield f"{node['restarts']} restart{'s' * (node['restarts'] > 1)}"
     if isinstance(figures.get("disk_free_bytes"), int | float):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ from subframes.errors import InputError, suggestion
 from subframes.pipeline.graph.model import Policy
 from subframes.pipeline.graph.registry import import_path_of, load_node_class
 from subframes.pipeline.graph.wiring import read_wiring, split_reference
-from subframes.pipeline.node import Node, Observer, Params
+from subframes.pipeline.node import Node, Observer, Params, Source
+from subframes.pipeline.remote.link_node import LinkNode
+from subframes.pipeline.routing.link_state import MAX_REPLICAS
 from subframes.pipeline.streams import MAIN
 from subframes.settings import Keys
 from subframes.yaml_document import Document
 
-MAX_REPLICAS = 32
-_ENGINE_KEYS = ("type", "input", "queue", "hang_seconds")
+_ENGINE_KEYS = ("type", "input", "queue")
 
 
-class HangSettings(Params):
+class WatchSettings(Params):
     hang_seconds: float | None = Field(default=None, ge=0.5)
+    silence_seconds: float | None = Field(default=None, ge=0.5)
 
 
 class ReplicaSettings(Params):
@@ -49,7 +51,7 @@ class NodeConfig:
     inputs: dict[str, tuple[str, str]]
     """The node and output behind each input."""
     queue: QueueSettings
-    hang_seconds: float | None = None
+    watch: WatchSettings = field(default_factory=WatchSettings)
     replicas: int = 1
     gpus: tuple[str, ...] = ()
 
@@ -63,7 +65,7 @@ class NodeConfig:
     @property
     def receives(self) -> bool:
         """Whether it brings a stream from another host."""
-        return self.import_path == "subframes.pipeline.remote.receiver:Receiver"
+        return issubclass(self.node_class, LinkNode) and issubclass(self.node_class, Source)
 
     @property
     def observes(self) -> bool:
@@ -84,7 +86,10 @@ def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> No
         raise document.error((*keys, "type"), str(error)) from error
     # A node that has a setting of the same name keeps it.
     spread_keys = [key for key in ReplicaSettings.model_fields if key not in node_class.Params.model_fields]
-    engine_keys = [*_ENGINE_KEYS, *spread_keys]
+    watch_keys = ["hang_seconds"]
+    if not node_class.input_names and "silence_seconds" not in node_class.Params.model_fields:
+        watch_keys.append("silence_seconds")
+    engine_keys = [*_ENGINE_KEYS, *watch_keys, *spread_keys]
     settings = {key: value for key, value in values.items() if key not in engine_keys}
     params = document.validated(node_class.Params, keys, settings, engine_keys)
     for key in ("input", "queue"):
@@ -92,12 +97,12 @@ def read_entry(document: Document, name: str, built_in: Mapping[str, str]) -> No
             raise document.error((*keys, key), f"{values['type']} is a source, which has no {key}")
     inputs = _read_inputs(document, name, node_class)
     queue = read_queue(document, name)
-    watch = document.validated(HangSettings, keys, {"hang_seconds": values.get("hang_seconds")})
+    watch = document.validated(WatchSettings, keys, {key: values.get(key) for key in watch_keys})
     spread = _read_spread(
         document, name, node_class, {key: values[key] for key in spread_keys if key in values}
     )
     basics = keys, values["type"], import_path, node_class, settings, params, inputs, queue
-    return NodeConfig(*basics, watch.hang_seconds, *spread)
+    return NodeConfig(*basics, watch, *spread)
 
 
 def read_queue(document: Document, name: str) -> QueueSettings:

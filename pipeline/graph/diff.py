@@ -1,4 +1,4 @@
-"""What it takes to get from a running graph to a new one."""
+"""What differs between a running graph and a new one."""
 
 from __future__ import annotations
 
@@ -7,53 +7,59 @@ from typing import Any
 
 import numpy as np
 
-from subframes.pipeline.graph.model import Graph, Link
-from subframes.pipeline.routing.router import is_carried_over
+from subframes.pipeline.graph.model import Graph, Link, NodePlan
 from subframes.pipeline.streams import Spec
 
 
 class GraphDiff:
-    """The nodes that differ retire one by one, and then their successors start together."""
+    """A link is kept, with the messages in it, only if they mean the same in both graphs."""
 
-    def __init__(self, old: Graph, new: Graph, undone_for: str | None = None) -> None:
-        self.old, self.new, self.undone_for = old, new, undone_for
+    def __init__(self, old: Graph, new: Graph) -> None:
+        self.old, self.new = old, new
+        both = [(name, plan, new.nodes[name]) for name, plan in old.nodes.items() if name in new.nodes]
+        self.kept_outputs = {
+            (name, port)
+            for name, before, after in both
+            for port, spec in before.context.outputs.items()
+            if _equal(spec, after.context.outputs.get(port)) and before.context.run == after.context.run
+        }
+        ends = {_ends(link) for link in old.links}
+        self.kept_links = {
+            (link.consumer, link.input)
+            for link in new.links
+            if _ends(link) in ends and (link.producer, link.port) in self.kept_outputs
+        }
         same = {
             name
-            for name in old.nodes
-            if name in new.nodes and _equal(_fingerprint(old, name), _fingerprint(new, name))
+            for name, before, after in both
+            if _equal(_fingerprint(before), _fingerprint(after))
+            and all((name, input_name) in self.kept_links for input_name in after.context.inputs)
         }
         self.to_stop = [name for name in old.nodes if name not in same]
         self.to_start = [name for name in new.nodes if name not in same]
-        self.kept_outputs = {
-            (name, port)
-            for name in set(old.nodes) & set(new.nodes)
-            for port, spec in old.nodes[name].context.outputs.items()
-            if _equal(spec, new.nodes[name].context.outputs.get(port))
-        }
-        # Producers go first, so that their queues drain. The master copy goes last, so that it pauses least.
-        self.to_retire = sorted(self.to_stop, key=lambda name: old.nodes[name].is_raw_recorder)
-        self.retiring: str | None = None
-        self.is_applied = False
-
-    def keeps_waiting_messages(self, link: Link) -> bool:
-        return link.producer not in self.to_stop and is_carried_over(link, self.new, self.kept_outputs)
 
 
-def _fingerprint(graph: Graph, name: str) -> list[Any]:
-    plan, context = graph.nodes[name], graph.nodes[name].context
-    # A queue belongs to the router, so changing one replaces no node.
-    links = {link.input: (link.producer, link.port) for link in graph.links if link.consumer == name}
-    facts = [context.inputs, context.outputs, context.planned, context.run, context.behind_live_source]
-    return [plan.import_path, plan.settings, plan.replicas, plan.gpus, links, *facts]
+def _ends(link: Link) -> tuple[object, ...]:
+    return link.producer, link.port, link.consumer, link.input, link.is_observed
+
+
+def _fingerprint(plan: NodePlan) -> list[Any]:
+    """A queue is no part of it, because a running node takes on a new size or policy."""
+    context, outputs = plan.context, plan.context.outputs
+    if plan.live and not plan.depends_on_meta:
+        outputs = {port: spec.replace(meta={}) for port, spec in outputs.items()}
+    facts = [context.inputs, outputs, context.planned, context.run, context.behind_live_source]
+    return [plan.import_path, plan.code_digest, plan.settings, plan.replicas, plan.gpus, *facts]
 
 
 def _equal(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return np.array_equal(first, second)
+        is_real = all(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in (first, second))
+        return first is second or np.array_equal(first, second, equal_nan=is_real)
     if isinstance(first, Spec):
         return first == second and _equal(first.meta, second.meta)
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         return set(first) == set(second) and all(_equal(first[key], second[key]) for key in first)
-    if isinstance(first, list) and isinstance(second, list):
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):  # JSON turns one into the other.
         return len(first) == len(second) and all(map(_equal, first, second))
     return bool(first == second)

@@ -108,7 +108,7 @@ def _places(document: Document, wiring: Wiring, hosts: dict[str, Host]) -> dict[
 
 
 def _check_own_key(document: Document, hosts: Hosts, name: str) -> None:
-    from subframes.pipeline.remote.keys import public_key_of  # Only now: one host needs no ZeroMQ.
+    from subframes.pipeline.remote.keys import public_key_of  # Only now, as it slows the start.
 
     path, keys = hosts.key_file(name), ("hosts", name, "key")
     if not path.exists():

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, IPvAnyAddress
 
-from subframes.pipeline.graph.hosts import Hosts
+from subframes.pipeline.graph.origin import Origin
 from subframes.pipeline.node import Context, Params
-from subframes.pipeline.remote.stream_info import StreamInfo
 from subframes.pipeline.streams import MAIN, Spec
+from subframes.pipeline.transport.shared_memory import ArrayStore
+
+if TYPE_CHECKING:
+    from subframes.pipeline.graph.hosts import Hosts
 
 Policy = Literal["block", "drop_oldest"]
 
-CREDITS = 2
-# A live source holds a second's worth of slots, so that it need not wait for the supervisor either.
-_LEAST_LIVE_CREDITS, _LIVE_CREDIT_BYTES = 8, 128 * 2**20
+_SPARE_SLOTS = 2  # These are for what the producer is writing.
 
 
 class MetricsSettings(Params):
@@ -62,6 +64,12 @@ class NodePlan:
     gpus: tuple[str, ...] = ()
     """As CUDA names them. The replicas take them in turn."""
     takes_trigger: bool = False
+    in_flight: int = 1
+    silence_seconds: float | None = None
+    may_be_idle: bool = False
+    depends_on_meta: bool = True
+    can_overlap: bool = False
+    code_digest: str = ""
 
     @property
     def replica_ids(self) -> list[str]:
@@ -81,13 +89,6 @@ class NodePlan:
     def has_an_end(self) -> bool:
         return self.is_source and not self.live and bool(self.context.outputs[MAIN].length)
 
-    @property
-    def credits(self) -> int:
-        if not self.live:
-            return CREDITS
-        spec = self.context.outputs[MAIN]
-        return max(_LEAST_LIVE_CREDITS, min(round(spec.rate or 0), _LIVE_CREDIT_BYTES // spec.nbytes))
-
 
 @dataclass(frozen=True)
 class Graph:
@@ -99,19 +100,33 @@ class Graph:
     """Where relative paths and the user's modules start."""
     metrics: MetricsSettings | None = None
     hosts: Hosts | None = None
-    offers: Mapping[str, StreamInfo] = field(default_factory=dict)
-    """By receiver, the streams that other hosts have offered."""
+    host: str | None = None
+    """The one whose part this is."""
+    offers: Mapping[str, str] = field(default_factory=dict)
+    """By receiver, the digests of the streams that other hosts have offered."""
     unplanned: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     """The nodes behind a stream that has not been offered yet, with the folders that they will write to."""
-    replan: Callable[[Graph, Mapping[str, StreamInfo]], Graph] = lambda graph, offers: graph
+    origin: Origin | None = None
+    arrays: ArrayStore = field(default_factory=ArrayStore)
+    """It carries the arrays of the specs to other processes."""
 
-    def with_offers(self, offers: Mapping[str, StreamInfo]) -> Graph:
-        return self.replan(self, offers)
+    @cached_property
+    def raw_paths_by_recorder(self) -> dict[str, set[str]]:
+        """For each raw recorder behind a live source, itself and all the nodes that it depends on."""
+        upstream: dict[str, set[str]] = {}
+        for name in self.nodes:
+            upstream[name] = {name}.union(*(upstream[x.producer] for x in self.links if x.consumer == name))
+        plans = self.nodes.items()
+        return {
+            name: upstream[name] for name, x in plans if x.is_raw_recorder and x.context.behind_live_source
+        }
 
     @property
-    def host(self) -> str | None:
-        """The one whose part this is."""
-        return self.hosts.own if self.hosts else None
+    def raw_paths(self) -> list[set[str]]:
+        return list(self.raw_paths_by_recorder.values())
+
+    def is_on_raw_path(self, name: str) -> bool:
+        return any(name in path for path in self.raw_paths)
 
     @property
     def written_folders(self) -> set[Path]:
@@ -128,14 +143,19 @@ class Graph:
         """Whether a full queue makes the producer wait. A live source never does."""
         return link.policy == "block" and not self.nodes[link.producer].live
 
+    def capacity(self, link: Link) -> int:
+        """The messages that may be waiting in a link, or in its consumer's hands."""
+        consumer = self.nodes[link.consumer]
+        return link.size + max(consumer.replicas, consumer.in_flight)
+
     def slots(self, name: str, port: str) -> int:
         """Enough that no consumer can pin a slot which another needs."""
         links = self.links_from(name, port)
         # Queues that hold the producer back all keep its newest messages, so they share their slots.
-        held = {link: link.size + self.nodes[link.consumer].replicas for link in links}
+        held = {link: self.capacity(link) for link in links}
         shared = max((held[link] for link in links if self.applies_backpressure(link)), default=0)
         own = sum(held[link] for link in links if not self.applies_backpressure(link))
-        return self.nodes[name].credits * self.nodes[name].replicas + shared + own
+        return _SPARE_SLOTS + shared + own
 
     def shared_bytes(self) -> dict[tuple[str, str], int]:
         """The shared memory of each output."""

@@ -107,7 +107,11 @@ def _sender(
     """It stands in for its consumers. Only the built-in ones are sure to be installed on this host too."""
     paths = [built_in.get(document.content["nodes"][name]["type"]) for name in consumers]
     classes = [load_node_class(path, document.folder) if path else Node for path in paths]
-    preferences = {x.prefers for x in classes if not issubclass(x, Observer)}
+    preferences = {
+        _preferred_kind(document, name, node_class)
+        for name, node_class in zip(consumers, classes, strict=True)
+        if not issubclass(node_class, Observer)
+    }
     traits = {
         "is_raw_recorder": any(x.is_raw_recorder for x in classes),
         "prefers": preferences.pop() if len(preferences) == 1 else None,
@@ -122,6 +126,12 @@ def _sender(
     inputs = {MAIN: (crossing.producer, crossing.port)}
     entry = _entry(Sender, "send", settings, inputs, queue, consumers[0])
     return replace(entry, node_class=type("Sender", (Sender,), traits))
+
+
+def _preferred_kind(document: Document, name: str, node_class: type[Node]) -> str | None:
+    given = document.content["nodes"][name].items()
+    settings = {key: value for key, value in given if key in node_class.Params.model_fields}
+    return node_class.preferred_kind(document.validated(node_class.Params, ("nodes", name), settings))
 
 
 def _entry(

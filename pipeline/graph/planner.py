@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ from subframes.errors import InputError, SettingError, suggestion
 from subframes.pipeline.graph.config import NodeConfig, read_entries
 from subframes.pipeline.graph.hosts import Hosts, read_hosts
 from subframes.pipeline.graph.model import Graph, Link, MetricsSettings, NodePlan, Policy
+from subframes.pipeline.graph.origin import Origin
+from subframes.pipeline.graph.user_code import code_digest
 from subframes.pipeline.graph.wiring import read_wiring
 from subframes.pipeline.node import Context, Node, Source
 from subframes.pipeline.remote.stream_info import StreamInfo
@@ -30,20 +31,21 @@ def plan_graph(
     document: Document,
     built_in: Mapping[str, str],
     shared: Mapping[str, Any],
-    host: str | None = None,
-    to_run: bool = False,
+    origin: Origin,
+    offers: Mapping[str, StreamInfo],
+    before: Graph | None,
 ) -> Graph:
     """`built_in` maps type names to `module:Class`; `shared` is handed to each node's `describe`.
 
     Of a graph with several hosts it plans this one's part. If it cannot tell which this is, it plans
-    the whole, unless that is `to_run`.
+    the whole, unless that is to be run. Nodes that no new offer touches stay as they were `before`.
     """
     wiring = read_wiring(document)
-    if hosts := read_hosts(document, wiring, host):
-        from subframes.pipeline.graph import partition  # Only now: one host needs no ZeroMQ.
+    if hosts := read_hosts(document, wiring, origin.host):
+        from subframes.pipeline.graph import partition  # Only now, as it slows the start.
 
         partition.find_crossings(document, wiring, hosts)
-        if to_run and not hosts.own:
+        if origin.to_run and not hosts.own:
             hint = f"pass --host with one of {', '.join(hosts.by_name)}, or keep just its key file here"
             raise document.error(("hosts",), f"cannot tell which one this is; {hint}")
     if hosts and hosts.own:
@@ -51,21 +53,31 @@ def plan_graph(
     else:
         entries = read_entries(document, built_in)
     _check_paths_are_apart(document, entries, hosts)
-    empty = Graph({}, [], document.path.absolute(), document.folder, _read_metrics(document), hosts)
-    return _plan(document, entries, shared, empty, {})
+    offers = {name: offer for name, offer in offers.items() if name in entries}
+    graph = Graph(
+        {},
+        [],
+        document.path.absolute(),
+        document.folder,
+        _read_metrics(document),
+        hosts,
+        hosts.own if hosts else None,
+        {name: offer.digest for name, offer in offers.items()},
+        origin=replace(origin, text=document.text.decode("latin-1")),
+    )
+    _plan_nodes(document, graph, entries, shared, offers, before or Graph({}, [], Path()))
+    _check_memory(document, graph, entries)
+    return graph
 
 
-def _plan(
+def _plan_nodes(
     document: Document,
+    graph: Graph,
     entries: dict[str, NodeConfig],
     shared: Mapping[str, Any],
-    before: Graph,
     offers: Mapping[str, StreamInfo],
-) -> Graph:
-    """Nodes that no new offer touches stay as they were planned `before`."""
-    offers = {name: offer for name, offer in offers.items() if name in entries}
-    replan = partial(_plan, document, entries, shared)
-    graph = replace(before, nodes={}, links=[], unplanned={}, offers=offers, replan=replan)
+    before: Graph,
+) -> None:
     without_stream: set[str] = set()
     for name, entry in entries.items():
         producers = {producer for producer, _ in entry.inputs.values()}
@@ -75,15 +87,13 @@ def _plan(
             continue
         graph.links.extend(_plan_link(document, graph, name, entry, x) for x in entry.inputs)
         is_untouched = all(graph.nodes[x] is before.nodes.get(x) for x in producers)
-        if is_untouched and name in before.nodes and offers.get(name) is before.offers.get(name):
+        if is_untouched and name in before.nodes and graph.offers.get(name) == before.offers.get(name):
             graph.nodes[name] = before.nodes[name]
         else:
             told = {"offer": offers.get(name)} if entry.receives else shared
             graph.nodes[name] = _plan_node(document, graph, name, entries, told)
         if entry.receives and name not in offers:
             without_stream.add(name)
-    _check_memory(document, graph, entries)
-    return graph
 
 
 def _read_metrics(document: Document) -> MetricsSettings | None:
@@ -134,7 +144,7 @@ def _plan_node(
     producers = [graph.nodes[producer] for producer, _ in entry.inputs.values()]
     consumers = [other for other in entries.values() if (name, MAIN) in other.inputs.values()]
     deciding = [other for other in consumers if not other.observes] or consumers
-    preferences = {other.node_class.prefers for other in deciding}
+    preferences = {other.node_class.preferred_kind(other.params) for other in deciding}
     alike = sum(other.replicas for other in entries.values() if other.node_class is entry.node_class)
     context = Context(
         name,
@@ -154,6 +164,8 @@ def _plan_node(
         replicas=entry.replicas,
         run=producers[0].context.run if producers and not entry.observes else "",
     )
+    is_run = bool(graph.origin and graph.origin.to_run)
+    context.keeps_trying = is_run and context.behind_live_source and _is_beside_raw_recorder(name, entries)
     try:
         node = entry.node_class(entry.params, context)
         outputs = node.describe()
@@ -165,25 +177,42 @@ def _plan_node(
     except InputError as error:
         keys = (*entry.keys, error.key) if isinstance(error, SettingError) else entry.keys
         raise document.error(keys, str(error)) from error
-    except Exception as error:  # A mistake in a user's own node.
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:  # A mistake in a user's own node.
         raise document.error(entry.keys, f"`describe` raised {type(error).__name__}: {error}") from error
-    live = isinstance(node, Source) and node.live
+    source = node if isinstance(node, Source) and node.live else None
     return NodePlan(
         entry.type_name,
         entry.import_path,
         entry.settings,
         context,
-        live,
-        node.is_raw_recorder,
-        node.is_decoupled,
-        live or (any(plan.on_live_path for plan in producers) and not node.is_decoupled),
-        entry.hang_seconds,
-        entry.written_folders,
-        entry.observes,
-        entry.replicas,
-        entry.gpus,
-        entry.node_class.on_trigger_signal is not Node.on_trigger_signal,
+        live=bool(source),
+        is_raw_recorder=node.is_raw_recorder,
+        is_decoupled=node.is_decoupled,
+        on_live_path=bool(source) or (any(plan.on_live_path for plan in producers) and not node.is_decoupled),
+        hang_seconds=entry.watch.hang_seconds,
+        written_folders=entry.written_folders,
+        observes=entry.observes,
+        replicas=entry.replicas,
+        gpus=entry.gpus,
+        takes_trigger=entry.node_class.on_trigger_signal is not Node.on_trigger_signal,
+        in_flight=node.in_flight,
+        silence_seconds=entry.watch.silence_seconds,
+        may_be_idle=not source or source.may_be_idle,
+        depends_on_meta=not source or source.depends_on_meta,
+        can_overlap=bool(source and source.can_overlap),
+        code_digest=code_digest(entry.import_path),
     )
+
+
+def _is_beside_raw_recorder(name: str, entries: dict[str, NodeConfig]) -> bool:
+    """Whether there is a raw recorder which does not depend on that node."""
+    dependent = {name}
+    for other, entry in entries.items():
+        if any(producer in dependent for producer, _ in entry.inputs.values()):
+            dependent.add(other)
+    return any(x.node_class.is_raw_recorder for other, x in entries.items() if other not in dependent)
 
 
 def _check_paths_are_apart(document: Document, entries: dict[str, NodeConfig], hosts: Hosts | None) -> None:

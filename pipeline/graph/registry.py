@@ -41,7 +41,9 @@ def load_node_class(import_path: str, folder: Path) -> type[Node]:
         sys.path.append(str(folder))
     try:
         module = import_module(module_name)
-    except Exception as error:
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InputError(f"no module `{module_name}` is installed or lies in {folder}") from error
         raise InputError(f"importing `{module_name}` raised {type(error).__name__}: {error}") from error

@@ -89,6 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(HTTPStatus.OK, encode(StatusMetrics(status)), content_type)
         else:
             problems = {name: node["problem"] for name, node in status["nodes"].items() if node["problem"]}
+            if status["problems"]:  # No node's name can hold a bracket.
+                problems["(graph)"] = "; ".join(status["problems"])
             self._reply_with_health(status["healthy"], status["state"], problems)
 
     def _reply_with_health(self, healthy: bool, state: str, problems: dict[str, str]) -> None:

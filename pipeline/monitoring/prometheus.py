@@ -21,6 +21,7 @@ _COUNTERS: dict[str, _Reading] = {
 _GAUGES: dict[str, _Reading] = {
     "node_up": ("Whether the node runs.", lambda node: node["state"] == "running"),
     "node_healthy": ("Whether the node has no problem.", lambda node: not node["problem"]),
+    "busy_for_seconds": ("Time spent on the message in hand.", lambda node: node["busy_for"] or 0),
     "queue_waiting": ("Messages that wait.", lambda node: node["queue"] and node["queue"]["waiting"]),
     "queue_size": ("Messages that may wait.", lambda node: node["queue"] and node["queue"]["size"]),
     "latency_median_seconds": (

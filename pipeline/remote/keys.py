@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 import re
 import secrets
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import zmq
 from zmq.utils import z85
 
 from subframes.errors import InputError
+
+if TYPE_CHECKING:
+    from zmq.auth.thread import ThreadAuthenticator
 
 
 def write_secret_key(path: Path) -> None:
@@ -38,3 +44,25 @@ def public_key_of(path: Path) -> str:
 
 def for_zmq(key: str) -> bytes:
     return z85.encode(bytes.fromhex(key))
+
+
+def admit_only(
+    context: zmq.Context[Any], public_keys: Iterable[str], on_refusal: Callable[[], None] | None = None
+) -> ThreadAuthenticator:
+    """Lets only those keys into the context's CURVE servers. Call it before `bind`, and `stop` the result.
+
+    CURVE alone admits anyone who knows the server's public key.
+    """
+    from zmq.auth.thread import ThreadAuthenticator  # Only now, as it brings asyncio with it.
+
+    allowed = set(map(for_zmq, public_keys))
+
+    def is_allowed(domain: str, key: bytes) -> bool:
+        if key not in allowed and on_refusal:
+            on_refusal()
+        return key in allowed
+
+    authenticator = ThreadAuthenticator(context)
+    authenticator.configure_curve_callback("*", SimpleNamespace(callback=is_allowed))
+    authenticator.start()
+    return authenticator

@@ -1,7 +1,8 @@
 """What two hosts say to each other, and the sockets that they say it on.
 
-The sender makes one request at a time. A request is a packet of JSON, followed by its payload in chunks. The
-receiver answers each chunk, so silence means a cut link however slow it is, and no heartbeat is needed.
+A request is one ZeroMQ message: a frame of JSON, followed by any payload. The sender keeps several in
+flight, and the receiver answers each in order. It also sends beacons, so that silence means a cut link,
+however slow the link is.
 """
 
 from __future__ import annotations
@@ -16,16 +17,16 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from subframes.errors import InputError
 from subframes.pipeline.node import Params
 from subframes.pipeline.remote.keys import read_secret_key
-from subframes.pipeline.remote.stream_info import MAX_OFFER_BYTES
+from subframes.pipeline.transport.shared_memory import MAX_HEADER_BYTES
 
-VERSION = 1
-CHUNK_BYTES = 2**17
-CHUNKS_IN_FLIGHT = 16
-MAX_PACKET_BYTES = CHUNK_BYTES + 1024
+VERSION = 2
+MOST_IN_FLIGHT = 128
+MAX_TEXT_BYTES = 2 * MAX_HEADER_BYTES
+OFFER_FRAME_BYTES = 8 * 2**20
+"""A stranger can make a receiver set aside memory for one frame, so a large offer takes several."""
 SILENCE_SECONDS = 3.0
 
-REQUEST, CHUNK, REPLY = b"Q", b"C", b"R"
-_PREFIX = struct.Struct("!cQ")  # The kind of packet, and the number of the request that it belongs to.
+_NUMBER = struct.Struct("!Q")  # That of the request, before the JSON.
 
 _Count = Annotated[int, Field(ge=0, lt=2**62)]
 _Time = Annotated[int, Field(ge=0, lt=2**63)]
@@ -63,14 +64,12 @@ class Describe(Params):
     """Its payload is the offer."""
 
     verb: Literal["describe"] = "describe"
-    size: int = Field(ge=1, le=MAX_OFFER_BYTES)
 
 
 class Data(Params):
     """Its payload is the message, of the size that the offer gave."""
 
     verb: Literal["data"] = "data"
-    size: _Count
     sequence: _Count
     part: _Count
     host_ns: _Time
@@ -84,7 +83,7 @@ class Skip(Params):
     verb: Literal["skip"] = "skip"
     first: _Count
     length: int = Field(ge=1, lt=2**62)
-    place: _Words
+    dropped_at: _Words
 
 
 class End(Params):
@@ -95,9 +94,9 @@ class End(Params):
 
 
 class Reply(Params):
-    answer: Literal["progress", "done", "later", "describe", "greet", "refused"]
-    chunks: _Count = 0
-    """Received of this request."""
+    """Only `alive`, and the last words of a receiver that leaves, come unasked."""
+
+    answer: Literal["alive", "done", "later", "describe", "greet", "refused"]
     reason: _Words = ""
 
 
@@ -106,48 +105,41 @@ _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discrimin
 _REPLIES = TypeAdapter(Reply)
 
 
-def pack(kind: bytes, number: int, body: BaseModel | memoryview) -> bytes:
-    packet = _PREFIX.pack(kind, number) + (
-        body if isinstance(body, memoryview) else body.model_dump_json().encode()
-    )
-    if len(packet) > MAX_PACKET_BYTES:
-        raise InputError(
-            f"a message's notes take {len(packet)} bytes; between hosts the limit is {CHUNK_BYTES}"
-        )
-    return packet
+def pack(number: int, body: BaseModel) -> bytes:
+    return _NUMBER.pack(number) + body.model_dump_json().encode()
 
 
-def unpack(packet: bytes) -> tuple[int, Request | Reply | memoryview]:
+def unpack_request(frame: bytes) -> tuple[int, Request]:
     """Raises `InputError` if it is malformed."""
-    if len(packet) <= _PREFIX.size:
-        raise InputError("a packet is too short")
-    (kind, number), body = _PREFIX.unpack_from(packet), memoryview(packet)[_PREFIX.size :]
-    if kind == CHUNK:
-        return number, body
-    if kind not in (REQUEST, REPLY):
-        raise InputError("a packet is of no known kind")
+    return _unpack(_REQUESTS, frame)
+
+
+def unpack_reply(frames: list[bytes]) -> tuple[int, Reply]:
+    """Raises `InputError` if it is malformed."""
+    return _unpack(_REPLIES, frames[0] if len(frames) == 1 else b"")
+
+
+def _unpack(schema: TypeAdapter[Model], frame: bytes) -> tuple[int, Model]:
+    if not _NUMBER.size < len(frame) <= MAX_TEXT_BYTES:
+        raise InputError("a packet is too short or too long")
     try:
-        return number, (_REQUESTS if kind == REQUEST else _REPLIES).validate_json(bytes(body), strict=True)
+        return _NUMBER.unpack_from(frame)[0], schema.validate_json(frame[_NUMBER.size :], strict=True)
     except ValidationError as error:
-        raise InputError(f"a malformed packet: {error.errors()[0]['msg'][:200]}") from error
+        reason = error.errors()[0]["msg"][:200]
+        raise InputError(
+            f"a malformed packet ({reason}); install the same subframes on both hosts"
+        ) from error
 
 
-def next_packet(socket: zmq.Socket[bytes]) -> bytes:
-    """A packet has one part. One with more is read to its end, and comes back empty, which is malformed."""
-    packet = socket.recv()
-    while socket.getsockopt(zmq.RCVMORE):
-        socket.recv()
-        packet = b""
-    return packet
-
-
-def curve_socket(context: zmq.Context[Any], kind: int, params: LinkParams) -> zmq.Socket[bytes]:
+def curve_socket(
+    context: zmq.Context[Any], kind: int, params: LinkParams, largest_frame: int
+) -> zmq.Socket[bytes]:
     socket = context.socket(kind)
     socket.curve_secretkey = secret = read_secret_key(params.key_file)
     socket.curve_publickey = zmq.curve_public(secret)
-    # ZeroMQ reads the length first, and cuts the connection rather than take a longer packet.
-    socket.maxmsgsize = MAX_PACKET_BYTES + 64  # With CURVE's own header.
-    socket.hwm, socket.linger, socket.ipv6 = 4 * CHUNKS_IN_FLIGHT, 0, ":" in params.address
+    # ZeroMQ reads the length first, and cuts the connection rather than take a longer frame.
+    socket.maxmsgsize = largest_frame + 64  # With CURVE's own header.
+    socket.hwm, socket.linger, socket.ipv6 = 4 * MOST_IN_FLIGHT, 0, ":" in params.address
     socket.handshake_ivl = int(1000 * SILENCE_SECONDS)
     socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # Clears away what a cut leaves half open.
     return socket

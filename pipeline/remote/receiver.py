@@ -7,7 +7,6 @@ this one with a receiver that knows the stream.
 from __future__ import annotations
 
 import time
-from base64 import b64encode
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,17 +15,18 @@ from subframes.errors import InputError, RunError
 from subframes.logs import log
 from subframes.pipeline.node import Source
 from subframes.pipeline.remote import protocol as wire
-from subframes.pipeline.remote.listener import Listener, PendingRequest
+from subframes.pipeline.remote.link_node import LinkNode
+from subframes.pipeline.remote.listener import Call, Listener
 from subframes.pipeline.remote.stream_info import StreamInfo, decode_offer
 from subframes.pipeline.streams import Gap, Header, Spec
-from subframes.pipeline.transport import protocol
+from subframes.pipeline.transport import control
+from subframes.pipeline.transport.shared_memory import Descriptor
 
 # Then it is planned again, as the cause may have gone.
 _REFUSAL_SECONDS = 10.0
-_PIECE_BYTES = 2**15
 
 
-class Receiver(Source):
+class Receiver(Source, LinkNode):
     Params = wire.LinkParams
     params: wire.LinkParams
     _listener: Listener | None = None
@@ -35,10 +35,14 @@ class Receiver(Source):
     def live(self) -> bool:
         return self.context.planned["live"]
 
+    @property
+    def may_be_idle(self) -> bool:
+        return True  # The sending host knows whether its camera should be.
+
     def describe(self) -> Spec | None:  # type: ignore[override]
         context = self.context
         offer: StreamInfo | None = context.config["offer"]
-        # The runs of one result belong together, so those wait here, and the sending host drops instead.
+        # The parts of one result belong together, so those wait here, and the sending host drops instead.
         live = not offer or (offer.behind_live_source and offer.spec.parts == 1)
         context.planned.update(live=live, digest=offer and offer.digest)
         if offer:
@@ -46,7 +50,7 @@ class Receiver(Source):
         return offer.spec if offer else None
 
     def start(self) -> None:
-        self._channel, resume = self.outputs.channel, self.context.resume
+        resume = self.context.resume
         self._next = (resume.sequence, resume.part) if resume else (0, 0)
         self._is_from_a_file = not (self.live or self.context.behind_live_source)
         self._is_being_replaced = self._has_ended = False
@@ -75,30 +79,30 @@ class Receiver(Source):
 
     def _check_health(self, listener: Listener) -> None:
         now = time.monotonic()
-        if refusal := self._channel.refusal:
+        if refusal := self.links.refusal:
             self._refusal = refusal[0], refusal[1], now + _REFUSAL_SECONDS
-            self._channel.refusal, self._is_being_replaced = None, False
-        if now > listener.last_heard + 2 * wire.SILENCE_SECONDS:
+            self.links.refusal, self._is_being_replaced = None, False
+        if listener.is_silent:
             self.outputs.report(f"hears nothing from `{self.params.peer}`")
         else:
             self.outputs.report(self._refusal and f"cannot take the stream: {self._refusal[1]}")
         self.outputs.show(refused=listener.refusals)
 
-    def _answer(self, call: PendingRequest, listener: Listener) -> str:
+    def _answer(self, call: Call, listener: Listener) -> str:
         request = call.request
         if isinstance(request, wire.Hello):
             return self._answer_hello(request)
         if self._is_being_replaced:
             return "later"
         if isinstance(request, wire.Describe):
-            return self._pass_offer_on(call.payload)
+            return self._pass_offer_on(bytes(call.payload))
         if not self.context.outputs:
             raise InputError("the stream has not been offered yet")
         if isinstance(request, wire.Data):
             self._publish(request, call, listener)
         elif isinstance(request, wire.Skip):
             self._catch_up(request.first)
-            self._skip(max(request.first, self._next[0]), request.first + request.length, request.place)
+            self._skip(max(request.first, self._next[0]), request.first + request.length, request.dropped_at)
         else:
             self._end(request, listener)
         return "done"
@@ -125,21 +129,19 @@ class Receiver(Source):
             raise InputError(self._refusal[1])
         return "describe"
 
-    def _pass_offer_on(self, encoded: bytearray) -> str:
+    def _pass_offer_on(self, encoded: bytes) -> str:
         if self._is_from_a_file:
             raise InputError("a stream from a file cannot change")
         if decode_offer(encoded).digest == self.context.planned["digest"]:
             return "done"
-        for at in range(0, len(encoded), _PIECE_BYTES):
-            self._channel.send(protocol.OFFER_PIECE, b64encode(encoded[at : at + _PIECE_BYTES]).decode())
-        self._ask_to_be_replaced()
+        self._ask_to_be_replaced(Descriptor.of_memory("offer", encoded))
         return "later"
 
-    def _ask_to_be_replaced(self) -> None:
-        self._channel.send(protocol.OFFERED)
+    def _ask_to_be_replaced(self, *offer: Descriptor) -> None:
+        self.links.channel.send(control.OFFERED, descriptors=offer)
         self._is_being_replaced = True
 
-    def _publish(self, data: wire.Data, call: PendingRequest, listener: Listener) -> None:
+    def _publish(self, data: wire.Data, call: Call, listener: Listener) -> None:
         spec = self.output
         if data.part >= spec.parts:
             raise InputError(f"a message is part {data.part + 1} of {spec.parts}")
@@ -148,10 +150,9 @@ class Receiver(Source):
         captured_ns = max(0, time.monotonic_ns() - data.age_ns)
         self._catch_up(data.sequence)
         while not self.outputs.has_room():
-            listener.reply(call, "progress")
-            self._channel.await_event(wire.SILENCE_SECONDS / 6)
+            listener.send_beacon()
+            self.links.wait(wire.SILENCE_SECONDS)
             self.wait(0)
-        listener.last_heard = time.monotonic()
         times = data.host_ns, captured_ns, data.sensor_seconds
         self.outputs.header = Header(data.sequence, data.part, *times, data.notes)
         self.outputs.send(np.frombuffer(call.payload, spec.dtype).reshape(spec.shape))

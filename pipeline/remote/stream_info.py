@@ -88,7 +88,7 @@ def digest_of(pieces: list[memoryview]) -> str:
     return digest.hexdigest()
 
 
-def decode_offer(encoded: bytes | bytearray) -> StreamInfo:
+def decode_offer(encoded: bytes) -> StreamInfo:
     """Raises `InputError` for anything that `encode_offer` would not have made."""
     length = int.from_bytes(encoded[:_LENGTH_BYTES], "big")
     position = _LENGTH_BYTES + length
@@ -103,8 +103,8 @@ def decode_offer(encoded: bytes | bytearray) -> StreamInfo:
         return array
 
     try:
-        if length > _MAX_TEXT_BYTES:
-            raise ValueError("its text is too long")
+        if length > _MAX_TEXT_BYTES or len(encoded) > MAX_OFFER_BYTES:
+            raise ValueError("it is too long")
         text = _Text.model_validate(json.loads(encoded[_LENGTH_BYTES:position], object_hook=resolve))
     except ValidationError as error:
         first = error.errors()[0]

@@ -1,1 +1,1 @@
-"""The book-keeping of queues, credits and drops. It does no I/O."""
+"""A link from node to node: its queue, its credits, and where a dropped message is counted."""

@@ -1,273 +1,384 @@
-"""The running nodes of a graph: it acts on what their workers say, and restarts those that fail."""
+"""The running nodes of a graph: it starts their workers, restarts those that fail, and ends their links."""
 
 from __future__ import annotations
 
 import time
-from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from selectors import EVENT_READ, BaseSelector
 
 from subframes.errors import InputError, RunError
 from subframes.logs import log
-from subframes.pipeline.graph.diff import GraphDiff
-from subframes.pipeline.graph.model import Graph, Link
+from subframes.pipeline.graph.model import Graph
 from subframes.pipeline.monitoring.stats import RunStats
-from subframes.pipeline.node import Resume
-from subframes.pipeline.routing.router import Router
-from subframes.pipeline.streams import Gap, Header
-from subframes.pipeline.supervisor.launcher import Launcher
-from subframes.pipeline.supervisor.replica import EXIT_SECONDS, Replica, State
-from subframes.pipeline.transport import protocol
-from subframes.pipeline.transport.server import Connection, ControlServer
+from subframes.pipeline.supervisor.replica import EXIT_SECONDS, MOST_ATTEMPTS, Replica, State
+from subframes.pipeline.supervisor.wiring import LinkMemory, Wiring
+from subframes.pipeline.transport import control
+from subframes.pipeline.transport.shared_memory import Descriptor
 
+START_SECONDS = 20.0
+"""How long a camera that is recorded raw waits for the other nodes to start."""
 # Once capture has ended, a node that cannot be brought back must not hold the run up for ever.
-_MOST_FAILURES_AT_THE_END = 8
-# Enough to remove a file that it has just made, but not to build an engine.
-_START_GRACE_SECONDS = 0.5
+_MOST_FAILURES_AT_THE_END, _MOST_FAILED_STARTS_AT_THE_END = 8, 2
+# This is enough to remove a file that it has just made, but not to build an engine.
+_ABORT_START_SECONDS = 0.5
+_DRAIN_SECONDS = 30.0
 
 
 class WorkerPool:
-    def __init__(self, graph: Graph, server: ControlServer, launcher: Launcher, stats: RunStats) -> None:
-        self.replicas = {
-            replica_id: Replica(plan, replica_id)
-            for plan in graph.nodes.values()
-            for replica_id in plan.replica_ids
-        }
-        self.graph, self.is_capturing = graph, False
-        self._server, self._launcher, self._stats = server, launcher, stats
-        self._router = Router(graph, self._send, stats.dropped)
-        self._lines: dict[str, Connection] = {}
-        self.new_offers: dict[str, bytearray] = {}
-        """By receiver. An empty one says that its stream has gone."""
-        self._retiring: set[str] = set()
-        self._is_stopping = False
-        launcher.adopt(graph, kept_outputs=())
+    def __init__(self, graph: Graph, run: str, selector: BaseSelector, stats: RunStats) -> None:
+        self.run, self.wiring, self._selector, self._stats = run, Wiring(graph), selector, stats
+        self.replicas = {x.replica_id: x for name in graph.nodes for x in _new_replicas(self.wiring, name)}
+        self.outgoing: list[Replica] = []
+        """Those that a reload has replaced, until they are gone. Their successors wait for that."""
+        self.standby: list[Replica] = []
+        """Sources that are started before the reload that brings them takes effect."""
+        self.new_offers: dict[str, Descriptor | None] = {}
+        """By receiver, what another host offers. None says that its stream has gone."""
+        self.is_capturing = self.is_stopping = self.has_reloaded = False
+        self.given_up: dict[str, str] = {}
+        """The nodes that could not be brought back before the end, with the reason."""
+        self._to_trigger: set[str] = set()
+
+    @property
+    def graph(self) -> Graph:
+        return self.wiring.graph
+
+    @property
+    def has_ended(self) -> bool:
+        return all(replica.state is State.ENDED for replica in self.everyone())
+
+    def everyone(self) -> list[Replica]:
+        return [*self.outgoing, *self.replicas.values(), *self.standby]
 
     def in_state(self, *states: State) -> list[str]:
-        return [replica_id for replica_id, replica in self.replicas.items() if replica.state in states]
+        return [replica.replica_id for replica in self.everyone() if replica.state in states]
 
     def replicas_of(self, name: str) -> list[Replica]:
         return [self.replicas[replica_id] for replica_id in self.graph.nodes[name].replica_ids]
 
-    def waiting(self, link: Link) -> int:
-        return self._router.waiting(link)
+    def may_begin_capture(self) -> bool:
+        """Whether every node has started or, beside a raw recorder that is ready, has had its chance to."""
+        missing = {replica.name for replica in self.replicas.values() if replica.state is not State.UP}
+        if not missing:
+            return True
+        ready = [path for path in self.graph.raw_paths if not path & missing]
+        waited = max((min(self.replicas[name].in_state_for for name in path) for path in ready), default=None)
+        have_failed = all(any(x.outage for x in self.replicas_of(name)) for name in missing)
+        return waited is not None and (have_failed or waited > START_SECONDS)
 
     def begin_capture(self) -> None:
         self.is_capturing = True
-        for replica in self.replicas.values():
-            self._put_to_work(replica)
         log.info(
-            "running",
-            run=self._launcher.run,
-            pids={n: k.worker.pid for n, k in self.replicas.items() if k.worker},
+            "running", run=self.run, pids={n: x.worker.pid for n, x in self.replicas.items() if x.worker}
         )
+        # Consumers come first, so that they are waiting when the first message comes.
+        for replica in reversed(self.replicas.values()):
+            self._put_to_work(replica)
 
-    def check(self, elapsed: float, on_trial: Callable[[Replica], bool]) -> None:
-        """Finds dead and hung nodes, and starts those that are due. The failure of one `on_trial` is left."""
-        for replica_id, replica in self.replicas.items():
-            if replica.worker and replica.check(elapsed, self._router.is_waiting(replica_id)):
-                self._server.disconnect(self._lines.pop(replica_id))
-                if gap := self._router.close(replica_id, replica.failure is not None):
-                    log.error("skipped what keeps crashing the node", node=replica_id, sequence=gap.first)
-                if replica.failure and not on_trial(replica):
-                    self._after_failure(replica, replica.failure)
-            if replica.state is not State.DOWN or (replica.failure and on_trial(replica)):
-                continue
-            if self._has_no_work_left(replica):
-                replica.state = State.ENDED
-                self._finish_if_last(replica)
-            elif time.monotonic() >= replica.restart_at and self._may_start(replica):
-                self._lines[replica_id], far_end = self._server.connect(partial(self._handle, replica))
-                if self._is_stopping:
-                    self._send(replica_id, protocol.STOPPING)
-                with far_end:
-                    replica.started(
-                        self._launcher.launch(replica.name, replica_id, replica.resume, far_end.fileno())
-                    )
+    def check(self, elapsed: float) -> None:
+        """Finds dead and hung workers, ends the links that are over, and starts the workers that are due."""
+        for replica in self.everyone():
+            if replica.worker:
+                self._check_worker(replica, elapsed)
+        self._check_outgoing(elapsed)
+        self._check_links()
+        for replica in self.everyone():
+            if replica.state is State.DOWN:
+                self._check_down(replica)
+            elif self.is_capturing:
+                self._put_to_work(replica)
+        self.count()
+
+    def count(self) -> None:
+        """Brings the statistics up to date."""
+        for replica in self.everyone():
+            if replica.worker:
+                replica.worker.count_into(self._stats)
+        for memory in self._links():
+            if drops := memory.new_drops():
+                self._stats.dropped[memory.link.consumer] += drops
 
     def has_progressed(self) -> bool:
-        """Whether capture and the master copy have moved, or had nothing to do, since this was last true."""
-        vital = [x for x in self.replicas.values() if x.plan.is_source or x.plan.is_raw_recorder]
-        for replica in vital:
-            is_idle = replica.state is State.ENDED or (
-                replica.state is State.UP and self._router.is_waiting(replica.replica_id)
-            )
-            if not replica.has_progressed and not is_idle:
-                return False
-        for replica in vital:
+        """Whether capture and raw recording have shown life since this was last true."""
+        paths = self.graph.raw_paths or [{name for name, plan in self.graph.nodes.items() if plan.is_source}]
+        replicas = [*self.outgoing, *self.replicas.values()]
+        alive = {x.name for x in replicas if x.has_progressed or x.state is State.ENDED}
+        if not any(path <= alive for path in paths):
+            return False
+        for replica in replicas:
             replica.has_progressed = False
         return True
 
     def on_trigger_signal(self) -> list[str]:
-        plans = {x: self.replicas[x].plan for x in self.in_state(State.UP)}
-        takers = [x for x, plan in plans.items() if plan.takes_trigger and not plan.is_source]
-        for replica_id in takers:
-            self._send(replica_id, protocol.TRIGGER)
-        return takers
+        """Returns the nodes that take it. One that is starting gets it once it has started."""
+        takers = [
+            x for x in self.replicas.values() if x.plan.takes_trigger and not (x.plan.is_source or x.is_over)
+        ]
+        self._to_trigger.update(replica.replica_id for replica in takers)
+        return list(dict.fromkeys(replica.name for replica in takers))
 
     def stop_sources(self) -> None:
-        self._is_stopping = self._router.is_stopping = True
-        for replica_id in self.in_state(State.STARTING, State.UP):
-            self._send(replica_id, protocol.STOPPING)
-        for replica_id in self.in_state(State.UP):
-            self._end_if_source(self.replicas[replica_id])
+        self.is_stopping = True
+        for replica in self.everyone():
+            replica.send(control.STOPPING)
+            replica.restart_at = 0
 
-    def refuse_offer(self, receiver: str, digest: str, reason: str) -> None:
-        self._send(receiver, protocol.REFUSED, digest, reason[:1000])
+    def prepare(self, wiring: Wiring, sources: Collection[str]) -> None:
+        """Starts those sources of a new graph while the ones that they replace still run."""
+        self.standby = [replica for name in sources for replica in _new_replicas(wiring, name)]
+        for replica in self.standby:
+            replica.is_pending_rollback, replica.resume = True, self.replicas[replica.name].resume
 
-    def retire(self, name: str, keeps_waiting_messages: Callable[[Link], bool]) -> None:
-        self._retiring.add(name)
-        self._router.retire(name, keeps_waiting_messages)
-        for replica in self.replicas_of(name):
-            if replica.state is State.UP:
-                self._end_if_source(replica)
+    def cancel_standby(self) -> None:
+        for replica in self.standby:
+            replica.kill()
+
+    def switch(self, wiring: Wiring) -> None:
+        """Takes on a new graph. Nodes that stay get its links at once, and each other one is replaced."""
+        assert wiring.diff and not self.outgoing
+        self.count()
+        before, self.wiring, self.replicas = self.replicas, wiring, {}
+        for replica in before.values():
+            if replica.name in wiring.diff.to_stop:
+                self._retire(replica)
             else:
-                replica.kill()
-
-    def apply(self, swap: GraphDiff) -> None:
-        """Once all that leave have ended."""
-        self._launcher.adopt(swap.new, swap.kept_outputs)
-        self._router.rewire(swap.new, swap.kept_outputs)
-        self._retiring.clear()
-        self.graph, before, self.replicas = swap.new, self.replicas, {}
-        for name, plan in swap.new.nodes.items():
-            for replica_id in plan.replica_ids:
-                goes_on = replica_id in before and before[replica_id].plan.context.run == plan.context.run
-                resume = before[replica_id].resume if goes_on else None
-                self.replicas[replica_id] = (
-                    Replica(plan, replica_id, resume) if name in swap.to_start else before[replica_id]
-                )
-                self.replicas[replica_id].plan = plan
-        for name in swap.to_stop:
-            self._stats.figures.pop(name, None)
-            for replica_id in swap.old.nodes[name].replica_ids:
-                self._stats.problems.pop(replica_id, None)
+                replica.wiring = wiring
+                if replica.is_wired and replica.state is State.UP:
+                    replica.send_wiring()
+        standby, self.standby = {replica.name: replica for replica in self.standby}, []
+        for name, plan in wiring.graph.nodes.items():
+            if name in wiring.diff.to_start:
+                replicas = [standby[name]] if name in standby else _new_replicas(wiring, name)
+            else:
+                replicas = [before[replica_id] for replica_id in plan.replica_ids]
+            self.replicas |= {replica.replica_id: replica for replica in replicas}
 
     def end_all(self) -> None:
-        for replica_id in self.in_state(State.STARTING, State.UP):
-            self._send(replica_id, protocol.ABORT)
-        self._server.flush()
-        now = time.monotonic()
-        for replica in self.replicas.values():
+        now, everyone = time.monotonic(), self.everyone()
+        for replica in everyone:
+            replica.send(control.ABORT)
+        for replica in everyone:
             if replica.worker:
-                replica.worker.end_by(
-                    now + (_START_GRACE_SECONDS if replica.state is State.STARTING else EXIT_SECONDS)
-                )
+                is_starting = replica.state is State.STARTING
+                replica.worker.end_by(now + (_ABORT_START_SECONDS if is_starting else EXIT_SECONDS))
+                replica.worker.channel.close()
 
-    def _send(self, replica_id: str, *event: Any) -> None:
-        if line := self._lines.get(replica_id):
-            self._server.send(line, *event)
+    def _links(self) -> Iterator[LinkMemory]:
+        yield from self.wiring.links.values()
+        yield from self.wiring.leaving
 
-    def _handle(self, replica: Replica, verb: str, *arguments: Any) -> None:
-        if replica.state is State.LEAVING:
-            return  # Its last words, after it was given up.
-        # Any thread may send these two, so they are no sign that the node's work goes on.
-        if verb not in (protocol.ASK, protocol.FIGURES):
-            replica.heard(arguments[0] if verb == protocol.DONE else 0)
-        if verb == protocol.PUBLISH:
-            self._publish(replica, arguments[0], arguments[1], Header(*arguments[2]))
-        elif verb == protocol.DONE:
-            self._done(replica, *arguments)
-        elif verb == protocol.SKIPPED:
-            self._skip(replica, Gap(*arguments[0]))
-        elif verb == protocol.ASK:
-            self._router.ask(replica.name, arguments[0])
-        elif verb == protocol.FIGURES:
-            self._stats.figures[replica.name] = arguments[0]
-        elif verb == protocol.OFFER_PIECE:
-            replica.offer += b64decode(arguments[0])
-        elif verb == protocol.OFFERED:
-            self.new_offers[replica.name], replica.offer = replica.offer, bytearray()
-        elif verb == protocol.HEALTH:
-            self._report(replica.replica_id, arguments[0])
-        elif verb == protocol.READY:
+    def _check_worker(self, replica: Replica, elapsed: float) -> None:
+        worker = replica.worker
+        assert worker
+        if not worker.is_gone:
+            if hang := replica.watch(elapsed):
+                self._fail(replica, RunError(f"node `{replica.replica_id}` {hang}"))
+            elif self.is_stopping and self._will_not_start(replica):
+                self._give_up(replica.name, f"node `{replica.replica_id}` never started")
+            return
+        self._take_events(replica)
+        if replica.state is not State.LEAVING:
+            self._fail(replica, RunError(f"node `{replica.replica_id}` {worker.cause_of_death()}"))
+        worker.count_into(self._stats)
+        self._stop_listening(replica)
+        replica.bury()
+
+    def _check_outgoing(self, elapsed: float) -> None:
+        for replica in self.outgoing:
+            if not replica.plan.is_raw_recorder and all(x.is_closed for x in replica.links_to_drain or ()):
+                replica.drained_for += elapsed
+                if replica.drained_for > _DRAIN_SECONDS:  # It may be waiting for a consumer that is down.
+                    replica.kill()
+        for replica in [x for x in self.outgoing if x.state is State.ENDED]:
+            self.outgoing.remove(replica)
+            successor = self.replicas.get(replica.replica_id)
+            if (
+                successor
+                and successor.plan.context.run == replica.plan.context.run
+                and not successor.is_wired
+            ):
+                # Only an overlapping source is up already, and an outage before the reload is still a gap.
+                is_seamless = successor.state is State.UP and not replica.outage
+                successor.resume = replica.resume and replica.resume._replace(is_seamless=is_seamless)
+            if replica.name in self.graph.nodes and not self._is_being_replaced(replica.name):
+                for link in self.wiring.inputs_of(replica.name):
+                    link.forget_claims()
+        self.standby = [replica for replica in self.standby if replica.state is not State.ENDED]
+
+    def _check_links(self) -> None:
+        leaving = self.wiring.leaving
+        for memory in self._links():
+            link, is_leaving = memory.link, memory in leaving
+            writers = [x for x in (*self.outgoing, *self.replicas.values()) if x.name == link.producer]
+            if is_leaving:  # A producer that stays writes to it until it has taken on its new links.
+                writers = [x for x in writers if x in self.outgoing or (x.is_wired and x.unconfirmed_wirings)]
+            readers = [x for x in self.outgoing if x.name == link.consumer]
+            readers += [] if is_leaving else self.replicas_of(link.consumer)
+            if not memory.is_closed and all(replica.is_over for replica in writers):
+                memory.close()
+                for replica in readers:
+                    replica.send(control.WAKE)
+            is_unread = all(replica.state is State.ENDED for replica in readers)
+            if is_unread and (lost := memory.discard()) and not link.is_observed:
+                self._stats.dropped[link.consumer] += lost
+        if leaving and not self.outgoing and all(x.is_closed and x.is_empty for x in leaving):
+            self.count()
+            leaving.clear()
+            for replica in self.replicas.values():
+                if replica.is_wired and replica.state is State.UP and replica.plan.context.outputs:
+                    replica.send_wiring()  # It lets go of the old links' memory.
+
+    def _check_down(self, replica: Replica) -> None:
+        if self._has_no_work_left(replica):
+            replica.kill()
+        elif self._is_hopeless(replica):
+            self._give_up(replica.name, replica.outage or "")
+        elif time.monotonic() >= replica.restart_at and self._may_start(replica):
+            try:
+                worker = replica.launch(self.run)
+            except OSError as error:
+                self._fail(replica, RunError(f"node `{replica.replica_id}` cannot get a process: {error}"))
+                return
+            self._selector.register(worker.channel, EVENT_READ, partial(self._take_events, replica))
+            if self.is_stopping:
+                replica.send(control.STOPPING)
+            if replica.links_to_drain is not None:
+                replica.send(control.RETIRE, [link.id for link in replica.links_to_drain])
+
+    def _take_events(self, replica: Replica) -> None:
+        try:
+            while replica.worker and (event := replica.worker.channel.receive()):
+                if replica.state is not State.LEAVING:
+                    self._handle(replica, event)
+        except EOFError:
+            self._stop_listening(replica)
+
+    def _stop_listening(self, replica: Replica) -> None:
+        if replica.worker:
+            with suppress(KeyError):
+                self._selector.unregister(replica.worker.channel)
+
+    def _handle(self, replica: Replica, event: control.Event) -> None:
+        verb, arguments, descriptors = event
+        if verb == control.READY:
             replica.ready()
-            if self.is_capturing:
-                log.info("node started", node=replica.replica_id, pid=replica.worker and replica.worker.pid)
-                self._put_to_work(replica)
-        elif verb == protocol.FINISHED:
+            if self.is_capturing and replica.worker:
+                log.info("node started", node=replica.replica_id, pid=replica.worker.pid)
+        elif verb == control.REWIRED:
+            replica.unconfirmed_wirings -= 1
+        elif verb == control.OFFERED:
+            self.new_offers[replica.name] = descriptors[0] if descriptors else None
+        elif verb == control.FINISHED:
             replica.finished()
-            self._finish_if_last(replica)
-        elif verb == protocol.FAILED:
-            replica.fail(
-                (InputError if arguments[0] else RunError)(f"node `{replica.replica_id}`: {arguments[1]}")
-            )
+        elif verb == control.FAILED:
+            kind = InputError if arguments[0] else RunError
+            self._fail(replica, kind(f"node `{replica.replica_id}`: {arguments[1]}"))
 
-    def _publish(self, replica: Replica, port: str, slot: int, header: Header) -> None:
-        self._router.publish(replica.replica_id, port, slot, header)
-        if replica.plan.is_source:
-            whole, part = divmod(header.part + 1, replica.plan.context.outputs[port].parts)
-            replica.resume = Resume(header.sequence + whole, header.monotonic_ns, part)
-            if whole:
-                self._stats.captured[replica.name] += 1
-                self._stats.paces[replica.name].note(header.monotonic_ns, 0)
+    def _put_to_work(self, replica: Replica) -> None:
+        if replica.state is not State.UP or replica in self.standby:
+            return
+        is_current = replica not in self.outgoing
+        if not replica.is_wired:
+            if is_current and self._is_being_replaced(replica.name):
+                return
+            replica.send_wiring()
+        if is_current and replica.replica_id in self._to_trigger:
+            self._to_trigger.remove(replica.replica_id)
+            replica.send(control.TRIGGER)
 
-    def _skip(self, replica: Replica, gap: Gap) -> None:
-        self._router.skip(replica.name, gap)
-        if replica.plan.is_source:
-            self._stats.captured[replica.name] += gap.length
-            self._stats.dropped[replica.name] += gap.length
-            replica.resume = Resume(gap.first + gap.length, time.monotonic_ns())
+    def _retire(self, replica: Replica) -> None:
+        """It finishes the work in hand, and drains the links that its successor does not take over."""
+        self.outgoing.append(replica)
+        leaving = [link for link in replica.inputs if link in self.wiring.leaving]
+        replica.links_to_drain, replica.is_pending_rollback = [] if replica.plan.observes else leaving, False
+        if (replica.state is State.UP and replica.is_wired) or _must_drain(replica):
+            replica.restart_at = 0
+            replica.send(control.RETIRE, [link.id for link in replica.links_to_drain])
+        elif not replica.is_over:
+            replica.kill()
+            replica.release_other_replicas()
 
-    def _done(self, replica: Replica, seconds: float, is_dropped: bool) -> None:
-        name, stats = replica.name, self._stats
-        input_name, item = self._router.done(replica.replica_id, is_dropped)
-        stats.busy_seconds[name] += seconds
-        if isinstance(item, Header) and item.part == replica.plan.context.inputs[input_name].parts - 1:
-            stats.processed[name] += not is_dropped
-            if not is_dropped:
-                stats.paces[name].note(item.monotonic_ns, stats.busy_seconds[name])
-            if not is_dropped or replica.resume is None:
-                replica.resume = Resume(item.sequence + (not is_dropped), item.monotonic_ns)
+    def _is_being_replaced(self, name: str) -> bool:
+        return any(replica.name == name for replica in self.outgoing)
 
     def _may_start(self, replica: Replica) -> bool:
-        """The first replica starts alone, so that the others find its compiled kernels and engines."""
-        return replica.replica_id == replica.name or self.replicas[replica.name].has_been_ready
+        if replica.is_pending_rollback and replica.failure:
+            return False
+        if replica in self.outgoing or replica in self.standby:
+            return True
+        # The first replica starts alone, so that the others find its compiled kernels and engines.
+        is_next = replica.number == 0 or self.replicas[replica.name].has_been_ready
+        return is_next and not self._is_being_replaced(replica.name)
 
     def _has_no_work_left(self, replica: Replica) -> bool:
         """Whether a replica that is down has nothing left to be started for."""
-        if replica.name in self._retiring or (self._is_stopping and replica.plan.is_source):
-            return True
+        if replica in self.outgoing:
+            return not _must_drain(replica)
+        if replica.plan.is_source:
+            return self.is_stopping
         if replica.plan.observes:
-            others = (x for x in self.replicas.values() if not x.plan.observes)
-            return not self._retiring and all(other.state is State.ENDED for other in others)
-        return any(replica.state is State.ENDED for replica in self.replicas_of(replica.name))
-
-    def _finish_if_last(self, replica: Replica) -> None:
-        if replica.name not in self._retiring and all(x.is_over for x in self.replicas_of(replica.name)):
-            self._router.finished(replica.name)
-
-    def _put_to_work(self, replica: Replica) -> None:
-        if self._stats.problems.get(replica.replica_id, "").startswith("is down"):
-            self._report(replica.replica_id, None)
-        self._router.open(replica.replica_id)
-        if replica.plan.is_source:
-            self._send(replica.replica_id, *((protocol.END, True) if self._is_stopping else (protocol.GO,)))
-
-    def _end_if_source(self, replica: Replica) -> None:
-        if replica.plan.is_source:
-            self._send(replica.replica_id, protocol.END, True)
-
-    def _after_failure(self, replica: Replica, failure: InputError | RunError) -> None:
-        sources = [other for other in self.replicas.values() if other.plan.is_source]
-        is_over = all(source.state is State.ENDED for source in sources) and not self._retiring
-        is_misconfigured = isinstance(failure, InputError) and replica.plan.is_source and not replica.resume
-        if is_misconfigured or not (self.is_capturing and replica.plan.is_restarted):
-            raise failure
-        is_hopeless = all(
-            x.failures_in_a_row >= _MOST_FAILURES_AT_THE_END for x in self.replicas_of(replica.name)
+            return all(x.state is State.ENDED for x in self.everyone() if not x.plan.observes)
+        has_job = any(
+            x.position_in_hand(replica.number, replica.plan.replicas) is not None for x in replica.inputs
         )
-        if is_over and is_hopeless and not replica.plan.observes:
-            raise RunError(str(failure))
+        return not has_job and any(other.state is State.ENDED for other in self.replicas_of(replica.name))
+
+    def _is_hopeless(self, replica: Replica) -> bool:
+        if not replica.outage or not all(x.is_over for x in self.everyone() if x.plan.is_source):
+            return False
+        return all(
+            x.failed_starts >= _MOST_FAILED_STARTS_AT_THE_END
+            or x.failures_in_a_row >= _MOST_FAILURES_AT_THE_END
+            for x in self.everyone()
+            if x.name == replica.name and (x.worker or x.failure)
+        )
+
+    def _will_not_start(self, replica: Replica) -> bool:
+        is_late = replica.state is State.STARTING and replica.in_state_for > START_SECONDS
+        has_never_run = not any(x.has_been_ready for x in self.everyone() if x.name == replica.name)
+        return is_late and has_never_run and not self.graph.is_on_raw_path(replica.name)
+
+    def _give_up(self, name: str, cause: str) -> None:
+        log.error("gave up on a node", node=name, cause=cause)
+        for replica in self.everyone():
+            if replica.name == name:
+                replica.kill()
+                if not replica.plan.observes:
+                    self.given_up[name] = cause
+
+    def _fail(self, replica: Replica, failure: InputError | RunError) -> None:
+        replica.fail(failure)
+        if replica.is_pending_rollback:
+            return
+        if self._is_fatal(replica, failure):
+            raise failure
         self._stats.restarts[replica.name] += 1
-        self._stats.problems[replica.replica_id] = f"is down: {failure}"
         delay = round(replica.restart_at - time.monotonic(), 1)
         log.error("node failed", node=replica.replica_id, cause=str(failure), restart_in_seconds=delay)
 
-    def _report(self, replica_id: str, problem: str | None) -> None:
-        if problem:
-            self._stats.problems[replica_id] = problem
-            log.error("unhealthy", node=replica_id, problem=problem)
-        elif self._stats.problems.pop(replica_id, None):
-            log.info("healthy again", node=replica_id)
+    def _is_fatal(self, replica: Replica, failure: InputError | RunError) -> bool:
+        """Nothing is, while some live source can be recorded raw, or once a live graph has been reloaded."""
+        if replica in self.outgoing:
+            return not replica.plan.is_restarted and not self.graph.raw_paths
+        failed = {x.name for x in self.replicas.values() if x.outage}
+        if any(not path & failed for path in self.graph.raw_paths):
+            return False
+        if not self.is_capturing:
+            return True
+        if self.has_reloaded and any(plan.live for plan in self.graph.nodes.values()):
+            return False
+        has_captured = replica.resume or (replica.worker and replica.worker.vitals.resume)
+        is_misconfigured = isinstance(failure, InputError) and replica.plan.is_source and not has_captured
+        return is_misconfigured or not (replica.plan.is_restarted or self.graph.raw_paths)
+
+
+def _new_replicas(wiring: Wiring, name: str) -> list[Replica]:
+    return [Replica(wiring, name, number) for number in range(wiring.graph.nodes[name].replicas)]
+
+
+def _must_drain(replica: Replica) -> bool:
+    """Whether it is a raw recorder that is started once more, for what was captured before a reload."""
+    has_data = any(not (link.is_closed and link.is_empty) for link in replica.links_to_drain or ())
+    return replica.plan.is_raw_recorder and has_data and replica.failures_in_a_row <= MOST_ATTEMPTS

@@ -1,108 +1,186 @@
-"""Replaces the nodes that a config read again, or a stream from another host, has changed."""
+"""Takes on a config that is read again, or a stream from another host, and goes back if that fails."""
 
 from __future__ import annotations
 
+import hashlib
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from subframes.errors import InputError, RunError
 from subframes.logs import log
-from subframes.pipeline.graph.diff import GraphDiff
 from subframes.pipeline.graph.model import Graph
-from subframes.pipeline.remote.stream_info import decode_offer, digest_of
+from subframes.pipeline.supervisor.planning import Planning
 from subframes.pipeline.supervisor.pool import WorkerPool
 from subframes.pipeline.supervisor.replica import Replica, State
+from subframes.pipeline.supervisor.wiring import Wiring
+from subframes.pipeline.transport import control
+from subframes.pipeline.transport.shared_memory import Descriptor
 
-_RETIRE_SECONDS = 30.0
+_PLANNING_SECONDS = 45.0
+_OVERDUE_SECONDS = 10.0
+
+OnOutcome = Callable[[str | None], None]
+"""It is given the reason for a refusal, or None."""
 
 
 class Reloader:
-    def __init__(self, graph: Graph, pool: WorkerPool, read: Callable[[], Graph]) -> None:
-        self._graph, self._pool, self._read = graph, pool, read
-        self._reading: Future[Graph] | None = None
-        self._swap: GraphDiff | None = None
-        self._deadline = 0.0
-        self._offered: tuple[str, bytearray] | None = None
-        """The receiver and its offer, if those are the cause."""
+    """A reload goes through planning, the start of any overlapping sources, and the switch."""
+
+    def __init__(self, pool: WorkerPool, problems: dict[str, str]) -> None:
+        """A refusal stands in `problems` until a reload succeeds."""
+        self._pool, self._problems = pool, problems
+        self._step: Callable[[], None] | None = None
+        self._planning: Planning | None = None
+        self._receiver: str | None = None
+        """The one whose offer is the cause, if any."""
+        self._offers: dict[str, Descriptor] = {}
+        """By receiver, what the running graph was planned with."""
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._reading or self._swap)
+        return self._step is not None
 
-    def begin(self) -> None:
-        self._offered = None
-        self._plan(lambda: self._read().with_offers(self._graph.offers))
+    @property
+    def may_begin(self) -> bool:
+        """Whether a new reload can begin. It takes the place of one that seems stuck."""
+        is_overdue = self.is_busy and time.monotonic() > self._began + _OVERDUE_SECONDS
+        is_settled = not (self._pool.outgoing or self._pool.wiring.leaving)
+        return is_settled and (not self.is_busy or (is_overdue and not self._receiver))
 
-    def take_offer(self, receiver: str, encoded: bytearray) -> None:
-        self._offered = receiver, encoded
-        others = {name: offer for name, offer in self._graph.offers.items() if name != receiver}
-        self._plan(
-            lambda: self._graph.with_offers(others | ({receiver: decode_offer(encoded)} if encoded else {}))
-        )
+    def begin(self, overrides: Sequence[str] | None = None, on_outcome: OnOutcome = lambda _: None) -> None:
+        self.cancel("a newer reload took its place")
+        self._receiver, self._on_outcome, self._new_offers = None, on_outcome, self._offers
+        self._plan(before=None, text=None, **{} if overrides is None else {"overrides": tuple(overrides)})
 
-    def is_pending_rollback(self, replica: Replica) -> bool:
-        """Whether the node is new, and its failure to start would undo the reload."""
-        swap = self._swap
-        is_new = bool(swap and swap.is_applied and not swap.undone_for and replica.name in swap.to_start)
-        # Part of a stream from a file may have been taken already, so that cannot be undone.
-        return is_new and (replica.plan.is_restarted or not self._offered) and not replica.has_been_ready
+    def take_offer(self, receiver: str, offer: Descriptor | None) -> None:
+        self._receiver, self._on_outcome = receiver, lambda _: None
+        others = {name: other for name, other in self._offers.items() if name != receiver}
+        self._new_offers = others | ({receiver: offer} if offer else {})
+        self._plan(before=self._pool.graph)
 
     def advance(self) -> None:
-        if self._reading and self._reading.done():
-            reading, self._reading = self._reading, None
-            if error := reading.exception():
-                self._give_up(str(error))
-            elif self._pool.in_state(State.ENDED) and not self._offered:
-                self._give_up("a stream has already ended")
-            else:
-                self._swap = GraphDiff(self._graph, reading.result())
-                if self._swap.new.metrics != self._swap.old.metrics:
-                    log.warning("a change to `metrics` takes effect at the next start")
-        if self._swap and not self._swap.is_applied:
-            self._retire_next(self._swap)
-        elif self._swap:
-            self._await_arrivals(self._swap)
+        if self._step:
+            self._step()
 
-    def _plan(self, plan: Callable[[], Graph]) -> None:
-        # In a thread, since no message moves while the supervisor's own is busy.
-        reader = ThreadPoolExecutor(1, "reload")
-        self._reading = reader.submit(plan)
-        reader.shutdown(wait=False)
+    def cancel(self, cause: str) -> None:
+        """Ends a reload that has not taken effect. One that has is left as it stands."""
+        if self._step:
+            self._step = None
+            self._pool.cancel_standby()
+            for replica in self._pool.replicas.values():
+                replica.is_pending_rollback = False
+            self._on_outcome(cause)
+        self._end_planning()
 
-    def _give_up(self, cause: str) -> None:
-        if not self._offered:
-            log.error("not reloaded", cause=cause)
+    def _plan(self, before: Graph | None, **changes: object) -> None:
+        self._undone_for: str | None = None
+        self._began = time.monotonic()
+        origin = self._pool.graph.origin
+        assert origin
+        try:
+            origin = replace(origin, host=self._pool.graph.host, **changes)  # type: ignore[arg-type]
+            self._planning, self._step = Planning(origin, self._new_offers, before), self._await_plan
+        except OSError as error:
+            self._refuse(str(error))
+
+    def _end_planning(self) -> None:
+        if self._planning:
+            self._planning.close()
+        self._planning = None
+
+    def _await_plan(self) -> None:
+        pool, planning = self._pool, self._planning
+        assert planning
+        if not planning.is_done:
+            if time.monotonic() > self._began + _PLANNING_SECONDS:
+                self._refuse(f"checking the config took more than {_PLANNING_SECONDS:g} s")
             return
-        receiver, encoded = self._offered
-        self._pool.refuse_offer(receiver, digest_of([memoryview(encoded)]), cause)
+        if pool.standby:  # Those of a cancelled reload are not gone yet.
+            return
+        try:
+            if any(x.is_over for x in pool.replicas.values()) and not self._receiver:
+                raise RunError("a stream has already ended")
+            wiring = Wiring(planning.result(), pool.wiring)
+        except Exception as error:  # Whatever the new config holds, the running graph goes on.
+            self._refuse(str(error) if isinstance(error, InputError | RunError) else repr(error))
+            return
+        self._end_planning()
+        assert wiring.diff
+        self._diff, old, new = wiring.diff, wiring.diff.old, wiring.graph
+        if new.metrics != old.metrics:
+            log.warning("a change to `metrics` takes effect at the next start")
+        replaced = [name for name in self._diff.to_start if name in old.nodes]
+        pool.prepare(wiring, [x for x in replaced if old.nodes[x].can_overlap and new.nodes[x].can_overlap])
+        self._step = lambda: self._await_standby(wiring)
 
-    def _retire_next(self, swap: GraphDiff) -> None:
-        while not swap.retiring or all(x.state is State.ENDED for x in self._pool.replicas_of(swap.retiring)):
-            if not swap.to_retire:
-                self._pool.apply(swap)
-                self._graph, swap.is_applied = swap.new, True
-                return
-            swap.retiring, self._deadline = swap.to_retire.pop(0), time.monotonic() + _RETIRE_SECONDS
-            self._pool.retire(swap.retiring, swap.keeps_waiting_messages)
-        if time.monotonic() > self._deadline:  # It may be waiting for a consumer that is down.
-            for replica in self._pool.replicas_of(swap.retiring):
-                replica.kill()
+    def _await_standby(self, wiring: Wiring) -> None:
+        pool = self._pool
+        if failure := next((replica.failure for replica in pool.standby if replica.failure), None):
+            self._refuse(f"a new node could not start: {failure}")
+        elif all(replica.state is State.UP for replica in pool.standby):
+            # A node that was failing before says nothing about the new config.
+            failing = {x.name for x in pool.replicas.values() if x.outage or not x.has_been_ready}
+            pool.switch(wiring)
+            pool.has_reloaded |= not self._receiver
+            for replica in self._new_replicas():
+                is_new = not replica.has_been_ready and replica.name not in failing
+                replica.is_pending_rollback = is_new and self._can_be_undone(replica)
+            self._step = self._await_start
 
-    def _await_arrivals(self, swap: GraphDiff) -> None:
-        replicas = [replica for name in swap.to_start for replica in self._pool.replicas_of(name)]
-        failures = [
-            x.failure for x in replicas if x.state is State.DOWN and x.failure and not x.has_been_ready
+    def _can_be_undone(self, replica: Replica) -> bool:
+        # Part of a stream from a file may have been taken already, and raw recording goes on regardless.
+        return not self._receiver or (replica.plan.is_restarted and not replica.plan.context.keeps_trying)
+
+    def _new_replicas(self) -> list[Replica]:
+        assert self._pool.wiring.diff
+        return [
+            replica for name in self._pool.wiring.diff.to_start for replica in self._pool.replicas_of(name)
         ]
-        if failures and not swap.undone_for:
-            log.warning("going back to the config before", cause=str(failures[0]))
-            self._swap = GraphDiff(swap.new, swap.old, undone_for=str(failures[0]))
-        elif failures or all(replica.has_been_ready or replica.state is State.ENDED for replica in replicas):
-            if swap.undone_for:
-                self._give_up(f"a new node could not start: {swap.undone_for}")
-            else:
-                log.info(
-                    "stream changed" if self._offered else "reloaded",
-                    stopped=swap.to_stop,
-                    started=swap.to_start,
-                )
-            self._swap = None
+
+    def _await_start(self) -> None:
+        pool, replicas = self._pool, self._new_replicas()
+        failed = next((x for x in replicas if x.is_pending_rollback and x.failure), None)
+        if pool.outgoing or pool.wiring.leaving:
+            for replica in pool.outgoing if failed and pool.graph.is_on_raw_path(failed.name) else []:
+                if not replica.plan.is_raw_recorder:  # Going back must not wait for a solver either.
+                    replica.kill()
+        elif failed:
+            self._go_back(str(failed.failure))
+        elif all(x.has_been_ready or x.is_over or pool.replicas[x.name].outage or x.outage for x in replicas):
+            self._conclude()
+
+    def _go_back(self, cause: str) -> None:
+        log.warning("going back to the config before", cause=cause)
+        self._undone_for = f"a new node could not start: {cause}"
+        try:
+            self._pool.switch(Wiring(self._diff.old, self._pool.wiring))
+        except (RunError, OSError) as error:
+            for replica in self._pool.replicas.values():
+                replica.is_pending_rollback = False
+            self._refuse(f"{self._undone_for}; going back failed too: {error}")
+
+    def _conclude(self) -> None:
+        if self._undone_for:
+            self._refuse(self._undone_for)
+            return
+        self._step, self._offers = None, self._new_offers
+        if not self._receiver:
+            self._problems.pop("reload", None)
+        event = "stream changed" if self._receiver else "reloaded"
+        log.info(event, stopped=self._diff.to_stop, started=self._diff.to_start)
+        self._on_outcome(None)
+
+    def _refuse(self, cause: str) -> None:
+        self._step = None
+        self._end_planning()
+        self._pool.cancel_standby()
+        if not self._receiver:
+            self._problems["reload"] = (
+                f"the last reload was refused, so the config before it still runs: {cause}"
+            )
+            log.error("not reloaded", cause=cause)
+            self._on_outcome(cause)
+        elif offer := self._new_offers.get(self._receiver):
+            digest = hashlib.sha256(offer.read()).hexdigest()
+            self._pool.replicas[self._receiver].send(control.REFUSED, digest, cause[:1000])

@@ -1,86 +1,75 @@
-"""Starts and watches a node's process."""
+"""The supervisor's handle on one worker: its process, its control channel and its counts."""
 
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
+from collections import Counter
+from dataclasses import replace
 
-from subframes.pipeline.transport.shared_memory import ArrayStore
+from subframes.pipeline.graph.model import Graph, NodePlan
+from subframes.pipeline.monitoring import vitals
+from subframes.pipeline.monitoring.stats import RunStats
+from subframes.pipeline.node import Resume
+from subframes.pipeline.supervisor.child import ChildProcess
+from subframes.pipeline.transport.control import ControlChannel
+from subframes.pipeline.transport.shared_memory import Descriptor
 from subframes.pipeline.worker.config import WorkerConfig
 
-# The search path is the supervisor's own, so that a file in the working folder shadows nothing.
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[5:]; "
-    "from subframes.pipeline.worker.bootstrap import main; main(*map(int, sys.argv[2:5]))"
-)
-_LAST_WORDS_SECONDS = 0.1
+# When cores or memory run short, all but capture and raw recording give way.
+_NICENESS, _OBSERVER_NICENESS = 10, 19
+_OOM_SCORE = 500
 
 
-class WorkerProcess:
-    def __init__(self, worker_config: WorkerConfig, arrays: ArrayStore, gpu: str | None) -> None:
-        self._exited_at: float | None = None
-        # A file rather than an argument, which other users could read.
-        with os.fdopen(os.memfd_create("subframes-assignment"), "w+b") as file:
-            file.write(worker_config.encode(arrays))
-            file.seek(0)
-            descriptors = [file.fileno(), arrays.descriptor]
-            arguments = [worker_config.replica_id, *map(str, [os.getpid(), *descriptors]), *sys.path]
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *arguments],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[
-                    *descriptors,
-                    worker_config.channel,
-                    *worker_config.input_slots.values(),
-                    *worker_config.output_slots.values(),
-                ],
-                env=_environment(worker_config.context.threads) | _only_gpu(gpu),
-                # Out of reach of the terminal's Ctrl-C. A new session might void its niceness.
-                preexec_fn=os.setpgrp,
+class WorkerProcess(ChildProcess):
+    def __init__(self, graph: Graph, name: str, replica: int, run: str, resume: Resume | None) -> None:
+        plan = graph.nodes[name]
+        self._name, replica_id, niceness = name, plan.replica_ids[replica], _niceness(graph, plan)
+        self._counted: Counter[int] = Counter()
+        context = replace(plan.context, run=plan.context.run or run, resume=resume)
+        config = WorkerConfig(
+            plan.import_path, plan.settings, str(graph.folder), context, replica_id, replica, niceness
+        )
+        # It goes in a file rather than an argument, which other users could read.
+        config_file = Descriptor.of_memory("config", config.encode(graph.arrays))
+        self.vitals = vitals.Vitals(Descriptor.of_memory("vitals"))
+        self.channel, other_end = ControlChannel.create()
+        files = (config_file, graph.arrays.descriptor, self.vitals.descriptor)
+        gpu = plan.gpus[replica % len(plan.gpus)] if plan.gpus else None
+        with other_end:
+            super().__init__(
+                replica_id,
+                "subframes.pipeline.worker.loop:work",
+                [*(file.number for file in files), other_end.fileno()],
+                _OOM_SCORE if niceness else 0,
+                _thread_limits(context.threads) | _only_gpu(gpu),
             )
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
+    def count_into(self, stats: RunStats) -> None:
+        """Adds what it has done since this was last called."""
+        name, words, counted = self._name, self.vitals.words, self._counted
+        totals = {
+            vitals.CAPTURED: stats.captured,
+            vitals.PROCESSED: stats.processed,
+            vitals.DROPPED: stats.dropped,
+        }
+        for word, total in totals.items():
+            if new := words[word] - counted[word]:
+                counted[word] += new
+                total[name] += new
+        if new := words[vitals.BUSY_NS] - counted[vitals.BUSY_NS]:
+            counted[vitals.BUSY_NS] += new
+            stats.busy_seconds[name] += new / 1e9
+        stats.paces[name].extend(self.vitals.new_samples())
 
-    def cause_of_death(self) -> str | None:
-        """None while it lives, and for a moment after, as its last messages may still be on their way."""
-        status = self._process.poll()
-        if status is None:
-            return None
-        self._exited_at = self._exited_at or time.monotonic()
-        if time.monotonic() - self._exited_at < _LAST_WORDS_SECONDS:
-            return None
-        if status >= 0:
-            return f"exited with status {status}"
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
-    @property
-    def is_gone(self) -> bool:
-        return self._process.poll() is not None
-
-    def cpu_ticks(self) -> int:
-        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return int(fields[11]) + int(fields[12])
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def end_by(self, deadline: float) -> None:
-        """Waits for it to exit, and at the deadline kills it."""
-        try:
-            self._process.wait(max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+def _niceness(graph: Graph, plan: NodePlan) -> int:
+    if plan.observes:
+        return _OBSERVER_NICENESS
+    return _NICENESS if plan.context.behind_live_source and not graph.is_on_raw_path(plan.context.name) else 0
 
 
 def _only_gpu(gpu: str | None) -> dict[str, str]:
-    """Any library in the process then takes it for the first."""
+    """Any library in the process then takes that GPU for the first."""
     if gpu is None:
         return {}
     is_numbered_already = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} & set(os.environ)
@@ -88,10 +77,9 @@ def _only_gpu(gpu: str | None) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": gpu, **as_nvidia_smi}
 
 
-def _environment(threads: int) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+def _thread_limits(threads: int) -> dict[str, str]:
     # Each library would otherwise start a spinning thread for every core, in every process.
-    return inherited | {
+    return {
         "NUMBA_NUM_THREADS": str(threads),
         "OMP_NUM_THREADS": str(threads),
         "OMP_WAIT_POLICY": "passive",

@@ -1,1 +1,1 @@
-"""How headers and pixels travel between the processes of one machine."""
+"""What joins the processes of one machine: ZeroMQ sockets, shared memory, and the control channel."""

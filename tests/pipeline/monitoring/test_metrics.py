@@ -47,7 +47,8 @@ def test_metrics_and_health_follow_the_graph(folder):
         assert get(port, "/health") == (200, '{"healthy": true, "state": "running", "problems": {}}\n')
         assert get(port, "/graph.yaml")[0] == 404
         assert get(port, "/metrics", Host=f"elsewhere.test:{port}")[0] == 403
-        assert "already in use" in subframes("run", config, "--set", f"metrics.port={port}", status=1).stderr
+        other = write_config(folder, {"source": SOURCE}, "other.yaml")
+        assert "already in use" in subframes("run", other, "--set", f"metrics.port={port}", status=1).stderr
 
         (folder / "disk").rename(folder / "away")
         (folder / "disk").touch()
@@ -56,7 +57,8 @@ def test_metrics_and_health_follow_the_graph(folder):
         wait_for(lambda: scrape(port)["subframes_dropped_total", "raw", None])
         (folder / "disk").unlink()
         shutil.move(folder / "away", folder / "disk")
-        wait_for(lambda: get(port, "/health")[0] == 200)
+        wait_for(lambda: json.loads(get(port, "/health")[1])["problems"]["raw"].startswith("lost"))
+        assert get(port, "/health")[0] == 503
         run.stop()
 
 

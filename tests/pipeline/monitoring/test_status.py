@@ -29,7 +29,8 @@ def test_the_status_of_a_live_graph(folder):
         status = run.snapshot()
         source, raw, stuck, watcher = (status["nodes"][name] for name in nodes)
         assert status["run"] in running_graphs()
-        assert (status["state"], status["healthy"], status["config"]) == ("running", True, str(config))
+        assert (status["state"], status["problems"], status["config"]) == ("running", [], str(config))
+        assert stuck["busy_for"] > 0 and source["busy_for"] is watcher["busy_for"] is None
         assert {(link["producer"], link["consumer"]) for link in status["links"]} == {
             ("source", name) for name in ("raw", "stuck", "watcher")
         }

@@ -31,6 +31,10 @@ def test_a_cut_link_loses_no_raw_data_and_heals(folder):
     def seen():
         return [line for line in json_lines(far / "probe.jsonl") if "sequence" in line]
 
+    def last_word(node):
+        events = [x["event"] for x in json_lines(jetson.log_path) if x.get("node") == node]
+        return [event for event in events if event in ("unhealthy", "healthy again")][-1]
+
     with (
         cable() as link,
         running("run", "graph.yaml", cwd=near, prefix=link.on("jetson")) as jetson,
@@ -43,7 +47,7 @@ def test_a_cut_link_loses_no_raw_data_and_heals(folder):
         during = raw_entries(near / "raw")[-1].sequence
         link.mend()
         wait_for(lambda: min(seen()[-1]["sequence"], raw_entries(far / "raw")[-1].sequence) > during)
-        wait_for(lambda: len(jetson.events("healthy again")) == len(jetson.events("unhealthy")))
+        wait_for(lambda: all(last_word(x) == "healthy again" for x in ("source>server", "add>server")))
         stats = jetson.stop()
         # The server closes its files, and waits for the next run.
         wait_for(lambda: sum(not x["started"][1:] for x in server.events("stream changed")) == 2)
@@ -84,8 +88,8 @@ def test_a_server_that_starts_again_goes_on_from_what_it_had(folder):
                 server.stop()
             lives.append(accounted_for(far / "probe.jsonl"))
             (far / "probe.jsonl").unlink()
-    # The last answer may have been lost, and then the sender cannot know that its message came.
-    assert lives[0][0] == 0 and lives[1][0] - lives[0][-1] in (0, 1)
+    # The last answers may have been lost, and then the sender cannot know that those messages came.
+    assert lives[0][0] == 0 and -25 <= lives[1][0] - lives[0][-1] <= 1
     assert all(life == list(range(life[0], life[-1] + 1)) for life in lives)
 
 

@@ -1,6 +1,7 @@
 """What a host accepts from another."""
 
 import json
+import select
 from contextlib import closing, suppress
 
 import numpy as np
@@ -22,7 +23,7 @@ from subframes.pipeline.remote.stream_info import bytes_of, decode_offer, digest
 from subframes.pipeline.streams import Spec
 
 SPEC = Spec("numbers", (300, 300), "float32", parts=2, meta={"mask": np.ones((2, 3), np.float32)})
-DATA = wire.Data(size=SPEC.nbytes, sequence=0, part=0, host_ns=1, age_ns=1, sensor_seconds=None, notes={})
+DATA = wire.Data(sequence=0, part=0, host_ns=1, age_ns=1, sensor_seconds=None, notes={})
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "object", "../a", "data"]),
     lambda inner: (
@@ -63,8 +64,8 @@ def test_a_changed_offer_or_packet_is_refused_or_sound(data):
         spec = decode_offer((len(text).to_bytes(4, "big") + text + mask)[:end]).spec
         assert spec.nbytes > 0 and np.dtype(spec.dtype).kind in "biufc" and spec.meta is not None
     with suppress(InputError):
-        _, content = wire.unpack((wire.REQUEST + bytes(8) + json.dumps(request).encode())[:end])
-        assert isinstance(content.sequence, int) and content.sequence >= 0 and content.size >= 0
+        _, content = wire.unpack_request((bytes(8) + json.dumps(request).encode())[:end])
+        assert isinstance(content.sequence, int) and content.sequence >= 0
 
 
 @pytest.mark.parametrize(("run", "meta"), [("../up", {}), ("run", {"recording": "/srv/raw"})])
@@ -97,60 +98,72 @@ def test_a_server_refuses_strangers_and_bad_messages_and_carries_on(folder):
         socket.connect(params.endpoint)
         return socket, monitor
 
+    def next_reply():
+        while (reply := wire.unpack_reply(socket.recv_multipart())[1]).answer == "alive":
+            pass
+        return reply
+
+    def wait(seconds, descriptor):
+        select.select([descriptor], [], [], seconds)
+
     def answer_to(*parts):
         socket.send_multipart(parts)
-        return wire.unpack(socket.recv())[1].answer
+        return next_reply().answer
 
     def frame(value):
         return [bytes_of(np.full(SPEC.shape, value, np.float32))]
 
     context = zmq.Context()
-    with running("run", "graph.yaml", cwd=far) as server, closing(Connection(params, lambda: None)) as peer:
+    with running("run", "graph.yaml", cwd=far) as server, closing(Connection(params, wait)) as peer:
         server.wait_for_event("running")
         try:
             refused = [
                 call(context.socket(zmq.DEALER)),
-                call(wire.curve_socket(context, zmq.DEALER, stranger), zmq.EVENT_HANDSHAKE_FAILED_AUTH),
+                call(wire.curve_socket(context, zmq.DEALER, stranger, 9999), zmq.EVENT_HANDSHAKE_FAILED_AUTH),
             ]
             for socket, monitor in refused:
                 assert recv_monitor_message(monitor) and not socket.poll(0)
                 socket.close()
-            socket, monitor = call(wire.curve_socket(context, zmq.DEALER, params))
-            greeting = wire.pack(wire.REQUEST, 1, hello)
-            assert answer_to(wire.pack(wire.REQUEST, 1, DATA)) == "greet"
+            socket, monitor = call(wire.curve_socket(context, zmq.DEALER, params, 9999))
+            greeting = wire.pack(1, hello)
+            assert answer_to(wire.pack(1, DATA)) == "greet"
             for parts in (
                 [b""],
                 [b"?" * 20],
                 [greeting[:-1]],
-                [greeting[:9] + b"[" * 9999],
+                [greeting[:8] + b"[" * 9999],
                 [greeting, b"more"],
             ):
                 assert answer_to(*parts) == "refused"
             assert answer_to(greeting) == "describe"
-            assert answer_to(greeting[:9] + b'{"verb": "describe", "size": 2000000000}') == "refused"
-            socket.send(bytes(2 * wire.MAX_PACKET_BYTES))
-            assert recv_monitor_message(monitor) and not socket.poll(0)
+            assert answer_to(greeting[:8] + b'{"verb": "describe", "size": 2000000000}') == "refused"
+            socket.send(bytes(2 * wire.OFFER_FRAME_BYTES))
+            assert recv_monitor_message(monitor)
         finally:
             context.destroy(linger=0)
 
         assert "versions" in peer.request(hello.model_copy(update={"version": 0})).reason
         assert "lacks the start" in peer.request(hello.model_copy(update={"delivered": 5})).reason
         assert peer.request(hello).answer == "describe"
-        assert "malformed" in peer.request(wire.Describe(size=5), [memoryview(b"hello")]).reason
+        assert "malformed" in peer.request(wire.Describe(), [memoryview(b"hello")]).reason
         peer.request(hello)
-        peer.request(wire.Describe(size=sum(map(len, offer))), offer)
+        peer.request(wire.Describe(), offer)
         server.wait_for_event("stream changed")
         for change, payload, reason in [
-            ({"size": 2**40}, [], "are due"),
-            ({}, [memoryview(bytes(SPEC.nbytes + 1))], "more bytes"),
+            ({}, [], "are due"),
+            ({}, [memoryview(bytes(SPEC.nbytes + 1))], "are due"),
             ({"part": 2}, frame(9), "part 3 of 2"),
         ]:
             wait_for(lambda: (reply := peer.request(hello)) and reply.answer == "done")
             assert reason in peer.request(DATA.model_copy(update=change), payload).reason
         peer.request(hello)
+        peer.send(DATA, [])
+        peer.send(DATA.model_copy(update={"sequence": 1}), frame(9))  # It must not overtake the refused one.
+        assert peer.next_reply().answer == "refused"
+        peer.request(hello)
         for part, value in ((0, 1), (0, 9), (1, 2)):  # One comes twice, as after a lost answer.
             assert peer.request(DATA.model_copy(update={"part": part}), frame(value)).answer == "done"
-        assert server.snapshot()["nodes"]["source@jetson"]["figures"]["refused"] == 3
+        assert server.snapshot()["nodes"]["source@jetson"]["figures"]["refused"] == 4
         assert peer.request(wire.End(how="whole", sequence=1)).answer == "done"
         peer.close()
         assert server.status() == 0

@@ -3,131 +3,15 @@
 import json
 import os
 import signal
-from collections import Counter, defaultdict, deque
-from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import accounted_for, json_lines, run_nodes, running, wait_for, write_config
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from subframes import InputError
 from subframes.nodes.loader import load_graph
-from subframes.pipeline.graph.model import Graph, Link, NodePlan
-from subframes.pipeline.node import Context
-from subframes.pipeline.routing.router import Router
-from subframes.pipeline.streams import Header, Spec
-from subframes.pipeline.transport import protocol
 
 PROBE = {"type": "probes:Probe", "input": "work", "path": "probe.jsonl"}
-
-
-class Chain:
-    """The router between a source, replicas that send `parts` parts for each message, and a sink."""
-
-    def __init__(self, replicas, parts, size, policy, live):
-        spec = {"main": Spec("numbers", (1,), "uint8")}
-        nodes = {
-            "source": NodePlan("", "", {}, Context("source", {}, outputs=spec), live),
-            "work": NodePlan("", "", {}, Context("work", spec, outputs=spec), False, replicas=replicas),
-            "sink": NodePlan("", "", {}, Context("sink", spec), False),
-        }
-        links = [Link("source", "main", "work", "main", size, policy)]
-        links.append(Link("work", "main", "sink", "main", size, "block"))
-        self.parts, self.replica_ids, self.captured, self.down = parts, nodes["work"].replica_ids, 0, set()
-        self.credits, self.inbox, self.sent = defaultdict(deque), defaultdict(deque), Counter()
-        self.memory, self.seen, self.dropped = {}, [], Counter()
-        self.router = Router(Graph(nodes, links, Path()), self.receive, self.dropped)
-        for replica_id in ("source", *self.replica_ids, "sink"):
-            self.router.open(replica_id)
-
-    def receive(self, replica_id, verb, *arguments):
-        if verb == protocol.CREDIT:
-            self.credits[replica_id].append(arguments[1])
-        elif verb != protocol.END:
-            self.inbox[replica_id].append(arguments[1:])
-
-    def publish(self, replica_id, sequence, part):
-        slot = self.credits[replica_id].popleft()
-        self.memory[replica_id.partition("#")[0], slot] = sequence, part
-        self.router.publish(replica_id, "main", slot, Header(sequence, part, 0, 0, None, {}))
-
-    def step(self, replica_id):
-        if replica_id == "source":
-            if self.credits[replica_id]:
-                self.publish(replica_id, self.captured, 0)
-                self.captured += 1
-            return False
-        if not self.inbox[replica_id]:
-            return False
-        *slot, item = self.inbox[replica_id][0]
-        assert not slot or self.memory["work" if replica_id == "sink" else "source", slot[0]] == item[:2]
-        if replica_id == "sink":
-            self.seen += [item[:2]] if slot else [(item.first + n, "gap") for n in range(item.length)]
-        elif slot and self.sent[replica_id] < self.parts:
-            if not self.credits[replica_id]:
-                return False
-            self.publish(replica_id, item.sequence, self.sent[replica_id])
-            self.sent[replica_id] += 1
-            return True
-        self.inbox[replica_id].popleft()
-        self.sent[replica_id] = 0
-        self.router.done(replica_id)
-        return True
-
-    def kill(self, replica_id):
-        """If it is down already, this is a start that failed."""
-        self.credits[replica_id].clear(), self.inbox[replica_id].clear(), self.down.add(replica_id)
-        self.sent[replica_id] = 0
-        self.router.close(replica_id, has_failed=False)
-
-    def revive(self, replica_id):
-        if replica_id in self.down:
-            self.down.remove(replica_id)
-            self.router.open(replica_id)
-
-
-moves = st.tuples(
-    st.sampled_from(["source"] * 4 + ["work"] * 9 + ["sink"] * 4 + ["kill", "revive"]), st.integers(0, 3)
-)
-
-
-@settings(max_examples=150)
-@given(
-    st.tuples(
-        st.integers(2, 4),
-        st.integers(1, 3),
-        st.integers(1, 3),
-        st.sampled_from(["block", "drop_oldest"]),
-        st.booleans(),
-    ),
-    st.lists(moves, min_size=40, max_size=120),
-)
-def test_order_is_kept_whichever_replica_is_first_or_dies(shape, moves):
-    chain = Chain(*shape)
-    for move, number in moves:
-        replica_id = chain.replica_ids[number % len(chain.replica_ids)]
-        if move in ("kill", "revive"):
-            getattr(chain, move)(replica_id)
-        else:
-            chain.step(replica_id if move == "work" else move)
-    for replica_id in chain.replica_ids:
-        chain.revive(replica_id)
-    while sum(chain.step(replica_id) for replica_id in (*chain.replica_ids, "sink")):
-        pass
-    gaps = {sequence for sequence, part in chain.seen if part == "gap"}
-    whole = [
-        (n, part) for n in range(chain.captured) for part in (["gap"] if n in gaps else range(chain.parts))
-    ]
-    assert [x for x in chain.seen if x[0] not in gaps or x[1] == "gap"] == whole
-    assert chain.dropped == Counter({"work": len(gaps)})
-
-
-@given(st.lists(st.lists(st.text() | st.integers() | st.none())), st.integers(1, 50))
-def test_events_are_read_however_their_bytes_are_cut(events, size):
-    stream, decoder = b"".join(protocol.encode(*event) for event in events), protocol.Decoder()
-    assert [x for at in range(0, len(stream), size) for x in decoder.feed(stream[at : at + size])] == events
 
 
 def test_replicas_work_at_once_each_on_its_gpu_and_keep_the_order(folder, monkeypatch):
