@@ -61,7 +61,7 @@ class _BackgroundWriter:
 class _StandardError:
     """Looks the stream up for each line, because a progress bar replaces it while it shows."""
 
-    is_shown = True
+    is_shown = False
     background: _BackgroundWriter | None = None
 
     def write(self, text: str) -> None:
