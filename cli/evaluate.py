@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from subframes.cli.common import options
 from subframes.errors import InputError
@@ -17,12 +18,26 @@ _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
 def evaluate(
+    context: Context,
     path: Annotated[Path, Argument(metavar="INPUT", help="Measurements to solve, or subframes to score.")],
     truth: Annotated[Path | None, Option(help="The true subframes, if INPUT holds no `orig`.")] = None,
     camera: options.CameraOption = None,
     mask: options.MaskOption = None,
+    subframes: options.SubframesOption = None,
     bayer: options.BayerOption = None,
     transfer: options.TransferOption = None,
+    black: options.BlackOption = None,
+    white: options.WhiteOption = None,
+    variable: options.VariableOption = None,
+    mask_variable: options.MaskVariableOption = None,
+    axes: options.AxesOption = None,
+    mask_axes: options.AxesOption = None,
+    pixel_format: options.FormatOption = None,
+    stride: options.StrideOption = None,
+    shift: options.ShiftOption = None,
+    start: options.StartOption = None,
+    end: options.EndOption = None,
+    event: options.EventOption = None,
     methods: Annotated[list[str] | None, Option("--method", help="May be repeated, or `all`.")] = None,
     models: Annotated[
         list[str] | None, Option("--model", help="A shipped model or an ONNX file; may be repeated.")
@@ -30,9 +45,12 @@ def evaluate(
     provider: options.ProviderOption = "auto",
     precision: options.PrecisionOption = "auto",
     planes: options.PlanesOption = "joint",
+    still: options.StillOption = None,
     steps: options.StepsOption = None,
+    priors: options.PriorsOption = None,
     threads: options.ThreadsOption = None,
     check_mask: options.CheckMaskOption = True,
+    track: options.TrackOption = True,
     measurements: Annotated[int | None, Option(min=1, help="Score only the first so many.")] = None,
     peak: Annotated[float | None, Option(min=0, help="The value of white in the truth.")] = None,
     picture: Annotated[Path | None, Option(help="A .png or .jpg of the methods side by side.")] = None,
@@ -42,78 +60,60 @@ def evaluate(
 ) -> None:
     """Compare methods and models: PSNR, SSIM and time, and a picture of them side by side.
 
-    With a mask, from the file or an option, INPUT is reconstructed first. Without one it holds subframes.
-    A picture needs no ground truth.
+    With a mask, from the file or an option, INPUT is reconstructed first; if it holds only the truth, its
+    measurements are simulated. Without a mask it holds subframes. A picture needs no ground truth.
     """
     import json
     import math
 
     from subframes.cli.common.console import progress_bars
-    from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
+    from subframes.cli.common.parsing import check_outputs, from_options, input_options, solver_options
     from subframes.imaging.camera.model import SensorSettings
-    from subframes.imaging.evaluation import compare
-    from subframes.imaging.files.arrays import holds, open_frames, open_measurements
-    from subframes.imaging.files.atomic import atomic_write, check_writable
-    from subframes.imaging.files.camera_file import camera_for
-    from subframes.imaging.solvers.reconstructor import check_settings
-    from subframes.imaging.solvers.settings import SolverSettings
+    from subframes.imaging.decoding.solving import check_settings
+    from subframes.imaging.evaluation import compare, ground_truth
+    from subframes.imaging.files.atomic import atomic_write
 
-    if picture:
-        if picture.suffix.lower() not in _PICTURE_SUFFIXES:
-            raise InputError(f"--picture: name a .png or a .jpg, not {picture}")
-        check_is_not_an_input(picture, path, truth, mask)
-        check_writable(picture, overwrite)
-    elif frame is not None:
+    if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise InputError(f"--picture: name a .png or a .jpg, not {picture}")
+    if frame is not None and not picture:
         raise InputError("--frame chooses what the picture shows; name one with --picture")
     if peak is not None and not math.isfinite(peak):
         raise InputError(f"--peak: should be a finite number, not {peak}")
-    needs_solving = camera or mask or holds(path, "meas")
-    true_frames = open_frames(truth or path) if truth or holds(path, "orig") else None
-    if true_frames is not None:
-        peak = peak or compare.peak_of(true_frames)
-    elif not (needs_solving and picture):
+    check_outputs([picture], [path, truth, mask, camera, *map(Path, models or [])], overwrite)
+    truth = ground_truth.find_truth(path, truth)
+    needs_solving = camera or mask or ground_truth.needs_solving(path, truth)
+    if not truth and not (needs_solving and picture):
         hint = ", or compare by eye with --picture" if needs_solving else ""
-        raise InputError(f"{path} holds no `orig`; name the true subframes with --truth{hint}")
+        raise InputError(f"{path}: holds no ground truth; name it with --truth{hint}")
 
     with progress_bars() as bars:
+        bar = partial(bars.track, description="Scoring")
         if needs_solving:
-            described = camera_for(path, camera_options(camera, mask, bayer=bayer, transfer=transfer))
-            stack, curve = open_measurements(path, described), described.transfer
-            shared = options.given(
-                provider=provider,
-                precision=precision,
-                planes=planes,
-                steps=steps,
-                threads=threads,
-                check_mask=check_mask,
-            )
-            named = compare.contenders(methods or [], models or [])
-            chosen = [from_options(SolverSettings, **shared, **contender) for contender in named]
-            for settings in chosen:  # So that a misspelt last one does not waste the others' time.
-                check_settings(described, settings)
-            frame = described.subframes // 2 if frame is None else frame
-            scores = [
-                compare.score_method(described, x, stack, true_frames, peak, measurements, frame, bars.track)
-                for x in chosen
+            source, true = ground_truth.open_with_truth(path, truth, peak, *input_options(context.params))
+            chosen = [
+                solver_options(context.params, **x) for x in compare.contenders(methods or [], models or [])
             ]
-            light = compare.as_a_frame(stack[frame // described.subframes], described)
+            for settings in chosen:  # So that a misspelt last one does not waste the others' time.
+                check_settings(source.camera, settings)
+            frame, curve = source.camera.subframes // 2 if frame is None else frame, source.camera.transfer
+            scores = [compare.score_method(source, x, true, measurements, frame, bar) for x in chosen]
         elif methods or models:
             option = "--method" if methods else "--model"
             raise InputError(f"{option}: {path} holds no mask to reconstruct with; pass --mask or --camera")
         else:
-            assert true_frames is not None and peak
-            usual = "srgb" if true_frames.dtype == "uint8" else "linear"
-            curve = from_options(SensorSettings, transfer=transfer or usual).transfer
-            frame, light = frame or 0, None
-            scores = [compare.score_frames(open_frames(path), true_frames, peak, frame, bars.track)]
+            assert truth
+            frames, true = ground_truth.open_result_with_truth(path, truth, peak)
+            usual = "srgb" if true.frames.dtype == "uint8" else "linear"
+            frame, curve = frame or 0, from_options(SensorSettings, transfer=transfer or usual).transfer
+            scores = [compare.score_frames(frames, true, frame, bar)]
 
     print(json.dumps([score.as_json() for score in scores]) if as_json else _table(scores))
     if picture:
         from subframes.imaging.evaluation.figure import side_by_side
 
-        true_frame = None if true_frames is None else true_frames[frame]
-        with atomic_write(picture) as partial:
-            side_by_side(scores, true_frame, light, curve, f"Subframe {frame}").save(partial, quality=92)
+        drawn = side_by_side(scores, scores[0].true_frame, scores[0].light, curve, f"Subframe {frame}")
+        with atomic_write(picture) as unfinished:
+            drawn.save(unfinished, quality=92)
 
 
 def _table(scores: list[Score]) -> str:

@@ -1,4 +1,4 @@
-"""Hands the pieces of a conversion to a Dask cluster."""
+"""Hands the chunks of a conversion to a Dask cluster."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ try:
 except ModuleNotFoundError as error:
     raise InputError('--scheduler needs Dask; in the checkout, run: pip install ".[cluster]"') from error
 
-# A thread solves one piece while two more wait for the client's display, or to be fetched.
-_PIECES_PER_THREAD = 3
+# A thread solves one chunk while two more wait for the client's display, or to be fetched.
+_CHUNKS_PER_THREAD = 3
 _LOOK_FOR_WORKERS_SECONDS = 2
 
 
@@ -37,8 +37,8 @@ class Cluster:
             raise InputError(f"--scheduler: write an address like tcp://10.0.0.5:8786, not `{address}`")
         self._address = address
 
-    def farm(
-        self, job: ClusterJob, orders: Iterator[tuple[PendingChunk, Chunk]]
+    def execute(
+        self, job: ClusterJob, chunks: Iterator[tuple[PendingChunk, Chunk]]
     ) -> Generator[tuple[PendingChunk, Rendered], None, None]:
         try:
             client = distributed.Client(self._address)
@@ -49,15 +49,15 @@ class Cluster:
         logging.getLogger("distributed.client").addFilter(_is_no_abandoned_reconnection)
         with client:
             try:
-                yield from _Run(client, job).through(orders)
+                yield from _Scheduling(client, job).through(chunks)
             except (InputError, RunError):
                 raise
             except distributed.KilledWorker as error:
-                raise RunError("one piece has ended several workers; they may lack memory") from error
+                raise RunError("one chunk has ended several workers; they may lack memory") from error
             except (Exception, asyncio.CancelledError) as error:
                 if client.status != "running":
                     raise RunError(f"lost the scheduler at {self._address}") from error
-                raise RunError(f"the run on the cluster failed: {type(error).__name__}: {error}") from error
+                raise RunError(f"the work on the cluster failed: {type(error).__name__}: {error}") from error
 
 
 def _is_no_abandoned_reconnection(record: logging.LogRecord) -> bool:
@@ -65,25 +65,25 @@ def _is_no_abandoned_reconnection(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-class _Run:
+class _Scheduling:
     def __init__(self, client: distributed.Client, job: ClusterJob) -> None:
         self._client, self._token, self._threads = client, secrets.token_hex(8), -1
-        self._workshop = client.submit(ClusterWorker, job, key=f"workshop-{self._token}")
+        self._worker = client.submit(ClusterWorker, job, key=f"worker-{self._token}")
         self._solving: deque[tuple[PendingChunk, distributed.Future, distributed.Future | None]] = deque()
         self._rendering: deque[tuple[PendingChunk, distributed.Future]] = deque()
 
     def through(
-        self, orders: Iterator[tuple[PendingChunk, Chunk]]
+        self, chunks: Iterator[tuple[PendingChunk, Chunk]]
     ) -> Iterator[tuple[PendingChunk, Rendered]]:
         solving, rendering = self._solving, self._rendering
         while True:
-            room = _PIECES_PER_THREAD * max(1, self._count_threads())
-            while len(solving) + len(rendering) < room and (item := next(orders, None)):
+            room = _CHUNKS_PER_THREAD * max(1, self._count_threads())
+            while len(solving) + len(rendering) < room and (item := next(chunks, None)):
                 self._solve(*item)
             while solving and (solving[0][2] is None or solving[0][2].done()):
-                order, solved, samples = solving.popleft()
-                looks = order.looks(samples.result() if samples else None)
-                rendering.append((order, self._submit(ClusterWorker.render, order, solved, looks)))
+                pending, solved, samples = solving.popleft()
+                displays = pending.displays(samples.result() if samples else None)
+                rendering.append((pending, self._submit(ClusterWorker.render, pending, solved, displays)))
                 del solved  # Or its worker would have to keep it.
             if rendering and rendering[0][1].done():
                 yield rendering[0][0], rendering.popleft()[1].result()
@@ -93,16 +93,16 @@ class _Run:
             else:
                 return
 
-    def _solve(self, order: PendingChunk, piece: Chunk) -> None:
-        solved = self._submit(ClusterWorker.solve, order, piece)
-        samples = self._submit(ClusterWorker.sample, order, solved) if order.needs_samples else None
-        self._solving.append((order, solved, samples))
+    def _solve(self, pending: PendingChunk, chunk: Chunk) -> None:
+        solved = self._submit(ClusterWorker.solve, pending, chunk)
+        samples = self._submit(ClusterWorker.sample, pending, solved) if pending.needs_samples else None
+        self._solving.append((pending, solved, samples))
 
-    def _submit(self, step: Any, order: PendingChunk, *arguments: Any) -> distributed.Future:
-        """Earlier pieces go first, as they are written in sequence."""
-        place = order.mark.measurements
+    def _submit(self, step: Any, pending: PendingChunk, *arguments: Any) -> distributed.Future:
+        """Earlier chunks go first, as they are written in order."""
+        place = pending.end.measurements
         key = (f"{step.__name__}-{self._token}", place)
-        return self._client.submit(step, self._workshop, *arguments, key=key, priority=-place)
+        return self._client.submit(step, self._worker, *arguments, key=key, priority=-place)
 
     def _count_threads(self) -> int:
         workers = self._client.nthreads()

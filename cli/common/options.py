@@ -26,6 +26,20 @@ ProviderOption = Annotated[str, Option(help="auto, tensorrt, cuda or cpu.")]
 PrecisionOption = Annotated[str, Option(help="auto, fp32, fp16 or int8, for a shipped model.")]
 StepsOption = Annotated[int | None, Option(help="Iterations of a training-free method.")]
 CheckMaskOption = Annotated[bool, Option(help="Stop if the measurements were not taken through this mask.")]
+TrackOption = Annotated[bool, Option(help="Follow the mask's drift and phase, and the sensor's levels.")]
+SubframesOption = Annotated[
+    int | None, Option("--subframes", "-T", help="Subframes in one exposure, if the mask holds more.")
+]
+StartOption = Annotated[str | None, Option(help="In a recording: seconds from its start, or a time.")]
+EndOption = Annotated[str | None, Option(help="Like --start.")]
+EventOption = Annotated[str | None, Option(metavar="ID", help="In a recording: one of `subframes events`.")]
+WhiteOption = Annotated[float | None, Option(help="The counts at which the sensor saturates.")]
+StrideOption = Annotated[int | None, Option(help="For headerless frames: bytes from row to row.")]
+ShiftOption = Annotated[int | None, Option(help="For headerless frames: bits below each value.")]
+StillOption = Annotated[
+    float | None, Option(help="Reuse frames where the measurement changed by less than this share.")
+]
+PriorsOption = Annotated[str | None, Option(help="default, or `paper` for bayes-wavelet as published.")]
 BlackOption = Annotated[float | None, Option(help="The sensor's counts in the dark.")]
 VariableOption = Annotated[str | None, Option(help="The measurements' name in the file.")]
 MaskVariableOption = Annotated[str | None, Option(help="The mask's name in its file.")]

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
 
 from subframes.errors import InputError
-from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.decoder import Decoded, Decoder, frames_of
+from subframes.imaging.evaluation.ground_truth import Truth
 from subframes.imaging.evaluation.metrics import psnr, ssim
-from subframes.imaging.files.camera_file import scene_meta
+from subframes.imaging.files.inputs import Input
 from subframes.imaging.files.lazy_array import LazyArray
 from subframes.imaging.models import MODELS
-from subframes.imaging.solvers.reconstructor import Reconstructor
 from subframes.imaging.solvers.settings import Method, SolverSettings
 
-Track = Callable[[Sequence[int]], Iterable[int]]
+Progress = Callable[[Iterable[Any], int | None], Iterable[Any]]
+"""Passes on the items, and shows how far it is through so many."""
 _WITH_MODEL = ("auto", "net")
 
 
@@ -32,18 +35,21 @@ class Score:
     frames: int
     peak: float | None
     seconds: float | None = None
-    """The median for one measurement."""
+    """The median time to decode one measurement."""
     shown: np.ndarray | None = field(default=None, repr=False)
     """The one frame that was kept for a picture."""
+    true_frame: np.ndarray | None = field(default=None, repr=False)
+    light: np.ndarray | None = field(default=None, repr=False)
+    """That frame's measurement, about as bright as the frame."""
 
     def as_json(self) -> dict[str, Any]:
         """JSON has no infinity, so the PSNR of equal frames is null."""
-        values = {name: value for name, value in vars(self).items() if name != "shown"}
+        values = {x.name: getattr(self, x.name) for x in fields(self) if x.repr}
         return values | {"psnr": None if self.psnr == math.inf else self.psnr}
 
 
 def contenders(methods: Sequence[str], models: Sequence[str]) -> list[dict[str, str]]:
-    """Each method once, and one that runs a network once for each model."""
+    """Lists each method once, and one that runs a network once for each model."""
     if "all" in methods:
         models = models or MODELS
         methods = [*(x for x in get_args(Method) if x != "auto"), *(x for x in methods if x != "all")]
@@ -59,93 +65,77 @@ def contenders(methods: Sequence[str], models: Sequence[str]) -> list[dict[str, 
     ]
 
 
-def peak_of(truth: LazyArray) -> float:
-    """What a simulation stored, else the top of the usual range that the truth's values lie in."""
-    if white := scene_meta(truth.path).get("scene_white"):
-        return white
-    if truth.dtype == np.uint8:
-        return 255.0
-    highest = max(float(frame.max()) for frame in truth)
-    return next((top for top in (1.0, 255.0) if highest <= top * 1.001), highest)
-
-
-def as_a_frame(measurement: np.ndarray, camera: Camera) -> np.ndarray:
-    """Its first bucket, about as bright as the subframes."""
-    light = camera.signal_of(measurement).reshape(-1, *camera.size)[0]
-    return light / camera.mask.reshape(-1, camera.subframes, *camera.size)[0].sum(axis=0).mean()
-
-
-def score_frames(
-    frames: LazyArray, truth: LazyArray, peak: float, shown: int = 0, track: Track = iter
-) -> Score:
-    if frames.shape != truth.shape:
-        raise InputError(
-            f"{frames.path} is {frames.shape}, but the truth is {truth.shape}; "
-            "if it holds measurements, pass --mask or --camera"
-        )
+def score_frames(frames: LazyArray, truth: Truth, shown: int, progress: Progress) -> Score:
+    """Scores finished subframes, and keeps number `shown` of them for a picture."""
+    parts = ((n, frames[n : n + 1]) for n in progress(range(len(frames)), len(frames)))
     _check_shown(shown, len(frames))
-    runs = (frames[n : n + 1] for n in track(range(len(frames))))
-    return _mean_score(frames.path.name, runs, truth, peak, shown)
+    return _mean_score(Score(frames.path.name, None, None, 0, truth.peak), parts, truth, shown)
 
 
 def score_method(
-    camera: Camera,
+    source: Input,
     settings: SolverSettings,
-    measurements: LazyArray,
-    truth: LazyArray | None,
-    peak: float | None,
-    most: int | None = None,
-    shown: int = 0,
-    track: Track = iter,
+    truth: Truth | None,
+    most: int | None,
+    shown: int,
+    progress: Progress,
 ) -> Score:
-    """Over those measurements that the truth covers."""
-    count = min(len(measurements), most or len(measurements))
-    if truth is not None:
-        _check_truth(truth, camera)
-        count = min(count, len(truth) // camera.subframes)
-    _check_shown(shown, count * camera.subframes)
-    reconstructor, times = Reconstructor(camera, **settings.model_dump()), []
-    reconstructor.warm_up()
-    if camera.bayer:  # Its kernel must not be loaded on the first method's time.
-        reconstructor.frames_of(np.zeros(camera.solved_shape, np.float32), None)
+    """Decodes and scores the first `most` measurements, or all, as far as the truth covers them."""
+    length, times = source.camera.subframes, []
+    covered = len(truth.frames) // length if truth else None
+    count = min(filter(None, (most, source.length, covered)), default=None)
+    _check_shown(shown, length * count if count else math.inf)
+    score = Score("", None, None, 0, truth.peak if truth else None)
 
-    def solve(sequence: int) -> np.ndarray:
-        measurement, start = measurements[sequence], time.perf_counter()
-        frames = reconstructor(measurement, sequence)
-        times.append(time.perf_counter() - start)
-        return frames
+    def parts(decoder: Decoder) -> Iterator[tuple[int, np.ndarray]]:
+        for index, item in enumerate(progress(islice(source.read(), count), count)):
+            if covered and item.sequence >= covered:
+                return
+            start = time.perf_counter()
+            frames = (decoded := decoder(item)).frames()
+            times.append(time.perf_counter() - start)
+            score.method = decoded.method
+            if index == shown // length:
+                score.light = _as_a_frame(decoded)
+            yield item.sequence * length, frames
 
-    score = _mean_score("", map(solve, track(range(count))), truth, peak, shown)
-    score.method, score.seconds = reconstructor.description, float(np.median(times))
+    with closing(Decoder(source.camera, settings, parallel=1)) as decoder:
+        decoder.warm_up()
+        # The demosaicking kernel must not be loaded on the first method's time.
+        frames_of(np.zeros(source.camera.solved_shape, np.float32), source.camera)
+        _mean_score(score, parts(decoder), truth, shown)
+    _check_shown(shown, score.frames)
+    score.seconds = float(np.median(times))
     return score
 
 
-def _check_truth(truth: LazyArray, camera: Camera) -> None:
-    if truth.shape[1:] != camera.frame_shape or len(truth) < camera.subframes:
-        given = (camera.subframes, *camera.frame_shape)
-        lacks_bayer = truth.shape[1:3] == camera.size and len(truth.shape) == 4
-        raise InputError(
-            f"{truth.path} is {truth.shape}, but a measurement gives {given}"
-            + ("; for a colour sensor, pass --bayer" if lacks_bayer else "")
-        )
+def _as_a_frame(decoded: Decoded) -> np.ndarray:
+    camera = decoded.camera
+    light = camera.signal_of(decoded.measurement.data)
+    first_mask = camera.mask.reshape(-1, camera.subframes, *camera.size)[0]
+    return (light[0] if camera.buckets == 2 else light) / first_mask.sum(axis=0).mean()
 
 
-def _check_shown(shown: int, length: int) -> None:
+def _check_shown(shown: int, length: float) -> None:
     if shown >= length:
         raise InputError(f"--frame: the frames are numbered 0 to {length - 1}, so there is no {shown}")
 
 
 def _mean_score(
-    method: str, runs: Iterable[np.ndarray], truth: LazyArray | None, peak: float | None, shown: int
+    score: Score, parts: Iterable[tuple[int, np.ndarray]], truth: Truth | None, shown: int
 ) -> Score:
-    score, scores = Score(method, None, None, 0, peak), []
-    for frames in runs:
-        first, score.frames = score.frames, score.frames + len(frames)
-        if first <= shown < score.frames:
-            score.shown = frames[shown - first].copy()
-        if truth is not None and peak:
-            true_frames = truth[first : score.frames]
-            scores.append([psnr(frames, true_frames, peak), ssim(frames, true_frames, peak)])
-    if scores:
-        score.psnr, score.ssim = map(float, np.concatenate(scores, axis=1).mean(axis=1))
+    """Each part is the place of its first frame in the truth, and the frames."""
+    values = []
+    for place, frames in parts:
+        true_frames = None
+        if truth:
+            frames, true_frames = truth.comparable(frames), truth.frames[place : place + len(frames)]
+            values.append([psnr(frames, true_frames, truth.peak), ssim(frames, true_frames, truth.peak)])
+        if 0 <= (index := shown - score.frames) < len(frames):
+            score.shown = frames[index].copy()
+            score.true_frame = None if true_frames is None else true_frames[index]
+        score.frames += len(frames)
+    if truth:
+        score.psnr, score.ssim = map(float, np.concatenate(values, axis=1).mean(axis=1))
+        score.light = None if score.light is None else score.light * truth.factor
     return score

@@ -25,7 +25,8 @@ class ArrayWriter:
         self.length = length
         self._write_header()
 
-    def append(self, items: np.ndarray) -> None:
+    def append(self, items: np.ndarray, times: object = None) -> None:
+        """The format has no place for `times`."""
         self._file.seek(0, 2)
         self._file.write(np.ascontiguousarray(items, self._dtype).data)
         self.length += len(items)

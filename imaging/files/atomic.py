@@ -12,6 +12,10 @@ from typing import BinaryIO
 from subframes.errors import InputError
 
 
+class NotWritableError(InputError):
+    """A folder takes no files now. That may pass, as when its disk is mounted again."""
+
+
 def check_writable(path: Path, overwrite: bool, hint: str = "pass --overwrite") -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")
@@ -25,12 +29,12 @@ def nearest_existing(path: Path) -> Path:
 
 
 def check_creatable(folder: Path) -> None:
-    """The folder, or the nearest one above it that exists, takes new files."""
+    """Checks that the folder, or the nearest one above it that exists, takes new files."""
     existing = nearest_existing(folder)
     if not existing.is_dir():
         raise InputError(f"{existing} is a file, so it cannot hold output")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"{existing} is not writable")
+        raise NotWritableError(f"{existing} is not writable")
 
 
 def exclusive_lock(path: Path, refusal: str) -> BinaryIO:
@@ -78,7 +82,7 @@ def replace_durably(source: Path, target: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` on success and is removed otherwise."""
+    """Yields a path to write to, which becomes `path` on success and is removed otherwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from subframes.errors import InputError, no_such_file
 
 Axes = Literal["time-first", "time-last"]
 # Whatever has to be read in one piece. MATLAB's own limit for a variable before v7.3 is half of it.
 MOST_BYTES_AT_ONCE = 2**32
+# How the files begin that a download or a checkout leaves in place of the data.
+_STAND_INS = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the data; fetch that with `git lfs pull`",
+    b"/annex/objects/": "is a git-annex pointer, not the data; fetch that with `git annex get`",
+    b"<!doctype html": "is a web page, not the data; download the raw file",
+    b"<html": "is a web page, not the data; download the raw file",
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,13 @@ class LazyArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: int | slice) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: int | slice | tuple[Any, ...]) -> np.ndarray:
+        if isinstance(index, tuple):
+            first = self[index[0]]
+            return first[(slice(None), *index[1:]) if isinstance(index[0], slice) else index[1:]]
         places = range(len(self))[index]
         with reading(self.path):
             if isinstance(places, int):
@@ -48,6 +62,8 @@ class LazyArray:
 
 @dataclass(frozen=True)
 class FileArray:
+    """One array in a file, before it is known which of its axes is time."""
+
     path: Path
     name: str
     shape: tuple[int, ...]
@@ -58,6 +74,9 @@ class FileArray:
     """`array[index]`"""
     last: Callable[[int], np.ndarray] | None = None
     """`array[..., index]`, unless the format is a series of images."""
+    is_lossy: bool = False
+    numbers: Sequence[int] | None = None
+    """Each image's place in its series, counted from 0, where file names show that some are missing."""
 
     def stack(self, axes: Axes | None) -> LazyArray:
         """With None, the whole array is the one item."""
@@ -89,15 +108,28 @@ def check_fits_in_memory(path: Path, shape: tuple[int, ...], dtype: np.dtype) ->
         raise InputError(f"{path}: {shape} would have to be read at once, and is over 4 GB; save it as .npy")
 
 
+def check_is_data(path: Path) -> None:
+    """Refuses a file that only stands in for the data, such as a Git LFS pointer."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(64).lstrip().lower()
+            for mark, cause in _STAND_INS.items():
+                if start.startswith(mark):
+                    raise InputError(f"{path}: {cause}")
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    if not path.exists():
-        raise no_such_file(path)
+    """Turns whatever goes wrong in reading a file into an `InputError` that names it."""
     try:
+        if not path.exists():
+            raise no_such_file(path)
         yield
-    except InputError:
-        raise
     except PermissionError as error:
         raise InputError(f"{path}: permission denied") from error
     except Exception as error:  # The readers raise a dozen types for a damaged file.
+        check_is_data(path)
+        if isinstance(error, InputError):
+            raise
         raise InputError(f"{path}: is cut short, damaged, or not a {path.suffix} file ({error})") from error

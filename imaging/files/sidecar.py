@@ -3,39 +3,68 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from itertools import islice
+import shutil
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from subframes.errors import InputError
 from subframes.formats import check_version
+from subframes.imaging.files.atomic import atomic_write
 
 FORMAT_VERSION = 1
 _OWN_KEYS = ("sequence", "first_frame", "gap")
+_LINE_KEYS = ({"sequence", "first_frame"}, {"gap", "length", "dropped_at"})
 
 
 def sidecar_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.jsonl")
 
 
+def sidecar_lines(path: Path) -> Generator[dict[str, Any], None, None]:
+    """Yields the description, and then each line up to any damage, such as a power cut leaves."""
+    with path.open("rb") as file:
+        lines = takewhile(bool, map(_parsed, file))
+        description = next(lines, {})
+        if not isinstance(description.get("subframes_sidecar"), int):
+            raise InputError(f"{path}: is damaged, or not a sidecar")
+        check_version(path, "sidecar", description["subframes_sidecar"], FORMAT_VERSION)
+        yield description
+        yield from takewhile(lambda line: any(keys <= line.keys() for keys in _LINE_KEYS), lines)
+
+
 def read_sidecar(path: Path, most_lines: int | None = None) -> list[dict[str, Any]]:
-    """A last line that a crash cut short is left out."""
+    """Returns what `sidecar_lines` yields, or the first `most_lines` of it."""
+    with closing(sidecar_lines(path)) as lines:
+        return list(islice(lines, most_lines))
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            lines = [json.loads(line) for line in islice(file, most_lines) if line.endswith(b"\n")]
-        version = lines[0]["subframes_sidecar"]
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{path}: is damaged, or not a sidecar") from error
-    check_version(path, "sidecar", version, FORMAT_VERSION)
-    return lines
+        parsed = json.loads(line) if line.endswith(b"\n") else {}
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def amend_description(path: Path, changes: Mapping[str, Any]) -> None:
+    """Adds to the first line of a closed sidecar what was known only at the end."""
+    with path.open("rb") as old, atomic_write(path) as partial, partial.open("wb") as new:
+        new.write(_encoded(json.loads(old.readline()) | dict(changes)))
+        shutil.copyfileobj(old, new)
+
+
+def _encoded(line: Mapping[str, Any]) -> bytes:
+    return json.dumps(line, ensure_ascii=False).encode() + b"\n"
 
 
 class Sidecar:
     """The first line describes the output. Each further one is a measurement or a gap, in order."""
 
     def __init__(self, path: Path, is_new: bool = True, /, **description: Any) -> None:
-        self._file = path.open("w" if is_new else "a", encoding="utf-8", buffering=1)
+        self._file = path.open("wb" if is_new else "ab")
         if is_new:
             self._write({"subframes_sidecar": FORMAT_VERSION, **description})
 
@@ -52,4 +81,5 @@ class Sidecar:
         self._file.close()
 
     def _write(self, line: dict[str, Any]) -> None:
-        self._file.write(json.dumps(line, ensure_ascii=False) + "\n")
+        self._file.write(_encoded(line))
+        self._file.flush()

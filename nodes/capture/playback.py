@@ -17,6 +17,7 @@ class PlaybackParams(Params):
 
 class Playback(Source):
     params: PlaybackParams
+    can_overlap = True
 
     @property
     def live(self) -> bool:

@@ -1,11 +1,18 @@
-"""`record.array`: any stream into a `.npy`."""
+"""`record.array`: any stream into a `.npy`, TIFF, HDF5 or MATLAB file, or into numbered images."""
 
 from __future__ import annotations
 
+from contextlib import suppress
+from typing import Any
+
+from pydantic import model_validator
+
 from subframes.errors import SettingError, error_key
-from subframes.imaging.files.atomic import check_writable
-from subframes.imaging.files.frame_writer import FrameFile, claim_partial
-from subframes.imaging.recordings.folder import sync
+from subframes.imaging.files.atomic import NotWritableError
+from subframes.imaging.files.camera_file import camera_inputs
+from subframes.imaging.files.frame_writer import FrameFile, check_frame_shape, claim_partial
+from subframes.imaging.files.outputs import Format, check_frame_output, check_is_not_an_input, output_format
+from subframes.imaging.recordings.folder import check_mounted
 from subframes.logs import log
 from subframes.nodes.record.base import FrameRecorder
 from subframes.pipeline import node
@@ -16,22 +23,38 @@ from subframes.settings import ConfigPath
 class RecordArray(FrameRecorder):
     class Params(node.Params):
         path: ConfigPath
+        images: bool = False
+        """Whether `path` is a folder of numbered images. Ending it in `/` says the same."""
         overwrite: bool = False
+        mount: ConfigPath | None = None
+        """Nothing is written while no disk is mounted here."""
+
+        @model_validator(mode="before")
+        @classmethod
+        def _note_final_slash(cls, values: Any) -> Any:
+            is_folder = isinstance(values, dict) and str(values.get("path")).endswith("/")
+            return {"images": True, **values} if is_folder else values
 
     params: Params
     writes = ("path",)
     _file: FrameFile | None = None
 
     def describe(self) -> None:
-        if self.params.path.suffix.lower() != ".npy":
-            raise SettingError("path", f"{self.params.path.name} should end in .npy")
-        with error_key("path"):
-            check_writable(self.params.path, self.params.overwrite, hint="set `overwrite: true`")
+        path, mount = self.params.path, self.params.mount
+        if mount and not path.resolve().is_relative_to(mount.resolve()):
+            raise SettingError("mount", f"{path} does not lie within {mount}")
+        # A disk that is missing or read-only must not keep a live graph from recording raw data.
+        tolerated = (NotWritableError,) if mount or self.context.behind_live_source else ()
+        with error_key("path"), suppress(*tolerated):
+            kind: Format = "images" if self.params.images else output_format(path, video=False)
+            check_frame_shape(kind, self.frame_shape)
+            check_is_not_an_input(path, camera_inputs(self.context.config_path) if path.exists() else [])
+            check_frame_output(path, kind, self.params.overwrite, hint="set `overwrite: true`")
 
     def start(self) -> None:
-        self._file = FrameFile(
-            claim_partial(self.params.path), self.frame_shape, self.description, self.input.dtype
-        )
+        check_mounted(self.params.mount)
+        partial = claim_partial(self.params.path, self.params.images)
+        self._file = FrameFile(partial, self.frame_shape, self.description, self.input.dtype)
         if self.context.resume:
             log.warning(
                 "starting a further array; what came before stays in its own", path=str(self._file.path)
@@ -48,7 +71,7 @@ class RecordArray(FrameRecorder):
 
     def end_event(self) -> None:
         assert self._file
-        sync(self._file.path)
+        self._file.sync()
 
     def finish(self) -> None:
         assert self._file
@@ -67,4 +90,4 @@ class RecordArray(FrameRecorder):
     def _conclude(self, file: FrameFile) -> None:
         self._file = None
         file.close()
-        log.info("recorded", path=str(file.path), frames=file.length)
+        log.info("recorded", path=str(file.path), frames=file.length, **file.details)

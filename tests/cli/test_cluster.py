@@ -12,17 +12,18 @@ from distributed import Client
 from helpers import ENVIRONMENT, json_lines, running, scene_frames, subframes, wait_for
 
 from subframes import Camera, make_mask, simulate
-from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.models import artifact_path
-from subframes.imaging.recordings.folder import RecordingFolder, device_of
+from subframes.imaging.recordings.folder import RecordingFolder
 from subframes.imaging.recordings.raw.format import Measurement, Missing
+from subframes.imaging.recordings.raw.index import describe_segment
 from subframes.imaging.recordings.raw.recorder import RawRecorder, RawSettings
-from subframes.imaging.recordings.raw.segment_writer import packed_mask
+from subframes.imaging.recordings.raw.stored_camera import store_camera
 
 CAMERA = Camera(make_mask((8, 32, 48)), bayer="GRBG", order="alternate")
-COUNT, GAP = 200, range(44, 47)
-VIDEO = ("--white-balance", "auto")
+LATER_CAMERA = Camera(make_mask((8, 32, 48), seed=1), bayer="GRBG", black=50, fps=15)
+COUNT, CHANGE, GAP = 140, 100, range(44, 47)
+VIDEO = ("--white-balance", "auto", "--show-time")
 # Loaded by a worker. It dies in the midst of its work, once `fuse` names a journal that holds a mark.
 DOOM = """
 import os
@@ -66,25 +67,25 @@ class Cluster:
         return process
 
     @contextmanager
-    def stalled_after(self, pieces):
-        """Workers that are asked to solve a later piece wait."""
+    def stalled_after(self, chunks):
+        """Workers that are asked to solve a later chunk wait."""
 
         def stall(on):
             import threading
 
-            from subframes.imaging.solvers.reconstructor import Reconstructor
+            from subframes.imaging.decoding.decoder import Decoder
 
-            def solve(self, measurement, sequence, *more):
-                if sequence >= 15 * pieces + len(GAP):
-                    Reconstructor.go_on.wait()
-                return Reconstructor.plain_solve(self, measurement, sequence, *more)
+            def solve(self, measurement):
+                if measurement.sequence >= 15 * chunks + len(GAP):
+                    Decoder.go_on.wait()
+                return Decoder.plain_solve(self, measurement)
 
             if on:
-                Reconstructor.go_on, Reconstructor.plain_solve = threading.Event(), Reconstructor.solve
-                Reconstructor.solve = solve
+                Decoder.go_on, Decoder.plain_solve = threading.Event(), Decoder.__call__
+                Decoder.__call__ = solve
             else:
-                Reconstructor.solve = Reconstructor.plain_solve
-                Reconstructor.go_on.set()
+                Decoder.__call__ = Decoder.plain_solve
+                Decoder.go_on.set()
 
         self.client.run(stall, True)
         try:
@@ -101,20 +102,20 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    """`raw/`, in several segments and with a gap, of a scene whose light changes; and a local run's video."""
-    folder = tmp_path_factory.mktemp("archive")
-    description = {"run": "a", "node": "raw", "camera": CAMERA.settings, "mask": mask_digest(CAMERA.mask)}
-    description |= {"shape": CAMERA.size, "dtype": "uint16", "meta": {}}
-    raw = RecordingFolder(folder / "raw", device_of(folder), None)
-    recorder = RawRecorder(raw, RawSettings(segment_length=2), description, packed_mask(CAMERA.mask), None)
-    recorder.prepare()
-    for sequence, light in enumerate(np.tile(simulate(scene_frames(80, colour=True), CAMERA), (20, 1, 1))):
-        counts = (light * (1 + sequence / 30 if sequence < 25 else 0.4)).astype(np.uint16)
-        if sequence not in GAP:
-            recorder.write(Measurement(sequence, 10**18 + sequence * 10**8, 0, sequence / 30, {}, counts))
-        elif sequence == GAP[0]:
-            recorder.write(Missing(sequence, len(GAP), "capture"))
-    recorder.close()
+    """`raw/`, with a gap, changing light and a second run with another camera; and a local video of it."""
+    folder, scene = tmp_path_factory.mktemp("archive"), scene_frames(80, colour=True)
+    for run, camera, sequences in [("a", CAMERA, range(CHANGE)), ("b", LATER_CAMERA, range(COUNT - CHANGE))]:
+        raw, stored = RecordingFolder(folder / "raw", describe_segment), store_camera(camera, "u2")
+        recorder = RawRecorder(raw, RawSettings(segment_length=2), stored, {"run": run, "node": "raw"})
+        recorder.prepare()
+        signals, start = simulate(scene, camera) - camera.black, 10**18 + (run == "b") * 10**10
+        for n in sequences:
+            counts = np.uint16(camera.black + signals[n % 10] * (1 + n / 10 if n < 25 else 0.4))
+            if n not in GAP:
+                recorder.write(Measurement(n, start + n * 10**8, n * 10**8, n / 30, {}, counts))
+            elif n == GAP[0]:
+                recorder.write(Missing(n, len(GAP), "capture"))
+        recorder.close()
     subframes("reconstruct", "raw", "-o", "local.mp4", *VIDEO, cwd=folder)
     return folder
 
@@ -136,7 +137,7 @@ def test_a_lost_worker_changes_nothing(cluster, archive, tmp_path):
     assert cluster.workers[0].wait(1) == -9
     assert f"Wrote {8 * (COUNT - len(GAP))} frames" in result.stdout
     assert_same(tmp_path / "x.mp4", archive / "local.mp4")
-    assert len({line.get("display_scale") for line in json_lines(tmp_path / "x.mp4.jsonl")}) > 100
+    assert len({line.get("display_scale") for line in json_lines(tmp_path / "x.mp4.jsonl")}) > 3
 
 
 def test_a_killed_run_resumes_but_only_as_the_same_run(cluster, archive, tmp_path):
@@ -168,15 +169,15 @@ def test_arrays_resume_after_a_bad_measurement_is_mended(cluster, folder):
     measurements = np.tile(simulate(scene_frames(40), Camera(np.load(folder / "mask.npy"))), (8, 1, 1))
     np.save(folder / "y.npy", np.where(np.arange(40)[:, None, None] == 35, np.nan, measurements))
     command = ("reconstruct", "y.npy", "--mask", "mask.npy", "--steps", 4)
-    options = ("-o", "x.npy", "--posterior", "other/sd.npy", "--scheduler", cluster.address)
+    options = ("-o", "x.npy", "--posterior", "other/sd.tif", "--scheduler", cluster.address)
     assert "measurement 35 holds NaN" in subframes(*command, *options, cwd=folder, status=2).stderr
     assert marks(folder / "x.npy.resume")[-1] == 30 and not (folder / "x.npy").exists()
 
     np.save(folder / "y.npy", measurements)
     subframes(*command, *options, cwd=folder)
-    subframes(*command, "-o", "local.npy", "--posterior", "local-sd.npy", cwd=folder)
+    subframes(*command, "-o", "local.npy", "--posterior", "local-sd.tif", cwd=folder)
     assert_same(folder / "x.npy", folder / "local.npy")
-    assert_same(folder / "other/sd.npy", folder / "local-sd.npy")
+    assert_same(folder / "other/sd.tif", folder / "local-sd.tif")
 
 
 def test_a_model_travels_to_the_workers_and_their_errors_come_back(cluster, folder):
@@ -190,7 +191,7 @@ def test_a_model_travels_to_the_workers_and_their_errors_come_back(cluster, fold
     assert set(folder.iterdir()) == before
     assert "(net, mine.onnx" in subframes(*command, "mine.onnx", cwd=folder).stdout
     subframes(*local, "-o", "local.mkv", "--model", "mine.onnx", cwd=folder)
-    assert np.array_equal(*(list(read_video(folder / x, colour=False)) for x in ("x.mkv", "local.mkv")))
+    assert np.array_equal(*(list(read_video(folder / x, False, depth=16)) for x in ("x.mkv", "local.mkv")))
 
 
 def test_an_address_that_is_none(archive, tmp_path):

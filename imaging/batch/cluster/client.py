@@ -1,121 +1,152 @@
-"""Reconstructs a run of measurements into files, in pieces that others solve. It can be resumed."""
+"""Decodes an input into files, in chunks that other machines solve. It can be resumed."""
 
 from __future__ import annotations
 
 import hashlib
+import json
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from subframes.errors import InputError
 from subframes.imaging.batch.cluster.journal import Journal, ResumePoint
-from subframes.imaging.batch.cluster.worker import Chunk, ClusterJob, Rendered
-from subframes.imaging.batch.convert import Target, append_to_each, chunk_length, notes_of
+from subframes.imaging.batch.cluster.worker import Chunk, ClusterJob, Item, Rendered
+from subframes.imaging.batch.convert import Summary, Target, append_to_each, chunk_length
 from subframes.imaging.camera.masks import mask_digest
-from subframes.imaging.camera.model import Camera
-from subframes.imaging.isp.tone_mapping import DisplaySettings
-from subframes.imaging.recordings.raw.format import Measurement
+from subframes.imaging.camera.model import Camera, split_camera
+from subframes.imaging.decoding.decoder import Decoder
+from subframes.imaging.files.frame_times import FrameClock
+from subframes.imaging.files.inputs import Input
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
 
 
 class PendingChunk:
-    """A piece on its way: what the client has to remember of it."""
+    """What the client remembers of a chunk that is on its way."""
 
-    def __init__(self, piece: Chunk, mark: ResumePoint, target: Target) -> None:
-        self.heads = [item._replace(data=np.empty(0)) for item in piece.measurements]
-        self.mark, self._display = mark, target.display
-        self.needs_samples = bool(self._display and self._display.is_adaptive)
-        self.notes: list[dict[str, object]] = []
+    def __init__(self, lines: list[tuple[int, dict[str, Any]]], end: ResumePoint, display: ToneMapper | None):
+        """`lines` holds each measurement's sequence number, and the notes that time it."""
+        self.lines, self.end, self._display = lines, end, display
+        self.needs_samples = bool(display and display.is_adaptive)
 
-    def looks(self, samples: list[np.ndarray] | None) -> list[DisplaySettings | None]:
-        """How each measurement is shown. To be called once for each order, in sequence."""
-        looks = []
-        for index in range(len(self.heads)):
-            if self._display and samples:
+    def displays(self, samples: list[np.ndarray] | None) -> list[DisplaySettings | None]:
+        """Returns how each measurement is shown. Call it once for each chunk, in order."""
+        if not self._display:
+            return [None] * len(self.lines)
+        settings: list[DisplaySettings | None] = []
+        for index in range(len(self.lines)):
+            if samples:
                 self._display.adapt(samples[index])
-            looks.append(self._display.frozen_settings if self._display else None)
-            self.notes.append(self._display.notes if self._display else {})
-        self.mark.display = self._display.state if self._display else None
-        return looks
+            settings.append(self._display.frozen_settings)
+        self.end.display = self._display.state
+        return settings
 
 
 Executor = Callable[
     [ClusterJob, Iterator[tuple[PendingChunk, Chunk]]], Generator[tuple[PendingChunk, Rendered], None, None]
 ]
-"""Has a `ClusterWorker` solve and render each piece, and gives them back in sequence."""
+"""Has a `ClusterWorker` solve and render each chunk, and gives them back in order."""
 
 
 def convert_in_chunks(
-    measurements: Iterable[Measurement],
-    camera: Camera,
+    source: Input,
     settings: SolverSettings,
     target: Target,
-    farm: Executor,
     on_progress: Callable[[int], None],
-) -> tuple[int, int, set[str]]:
-    """Returns the number of frames, how many of them this run made, and by which methods."""
-    job, length, methods = ClusterJob(camera, settings, target), chunk_length(camera, target), set()
-    journal, source = Journal(target, camera, _deciding_settings(camera, job, target)), _Source(measurements)
+    executor: Executor,
+) -> Summary:
+    """Does what `convert` does, and goes on from where the same command last stopped."""
+    job, length, methods = ClusterJob(source, settings, target), chunk_length(source, target), set()
+    journal = Journal(source, target, _deciding_settings(source.camera, job, target))
+    reader = _ChunkReader(source, settings, target)
     with journal.held():
-        expected, resumed = _catch_up(source, journal, target, on_progress), journal.mark.measurements
+        resumed = journal.point.measurements
+        expected = reader.catch_up(journal) if resumed else 0
+        on_progress(resumed)
         journal.open_files()
-        pieces = iter(lambda: Chunk(list(islice(source, length))), Chunk([]))
-        with closing(farm(job, ((PendingChunk(x, source.mark(), target), x) for x in pieces))) as finished:
-            for order, rendered in finished:
-                for head, look, (contents, method) in zip(order.heads, order.notes, rendered, strict=True):
-                    notes = notes_of(head, method) | look
-                    append_to_each(journal.files, contents, head.sequence, expected, notes)
-                    expected = head.end
-                    methods.add(method)
-                if len(rendered) == length:  # A short last piece is longer once the recording has grown.
-                    journal.advance(order.mark)
-                on_progress(order.mark.measurements)
-    return source.count * camera.subframes, (source.count - resumed) * camera.subframes, methods
+        with closing(executor(job, reader.chunks(length))) as finished:
+            for pending, rendered in finished:
+                for (sequence, timing), (frames, notes) in zip(pending.lines, rendered, strict=True):
+                    append_to_each(journal.files, frames, sequence, expected, notes | timing)
+                    expected = sequence + 1
+                    methods.add(notes["method"])
+                if len(rendered) == length:  # A short last chunk is longer once the recording has grown.
+                    journal.advance(pending.end)
+                on_progress(pending.end.measurements)
+        if reader.error:
+            raise reader.error
+    return Summary(reader.count, resumed, methods, journal.files[0].details)
 
 
-class _Source(Iterator[Measurement]):
-    """Knows an input by its content, so that it may move or grow between two runs, but not change."""
+class _ChunkReader:
+    """Does all that needs the measurements in order: it tracks them, times them and digests them.
 
-    def __init__(self, measurements: Iterable[Measurement]) -> None:
-        self._measurements, self._digest, self.count = iter(measurements), hashlib.sha256(), 0
+    The digest lets an input move or grow between two commands, but not change.
+    """
 
-    def __next__(self) -> Measurement:
-        item = next(self._measurements)
-        self._digest.update(f"{item.sequence} {item.host_ns}".encode())
-        self._digest.update(np.ascontiguousarray(item.data).data)
-        self.count += 1
-        return item
+    def __init__(self, source: Input, settings: SolverSettings, target: Target) -> None:
+        self._source, self._display = source, target.display
+        self._tracker, self._digest = Decoder(source.camera, settings), hashlib.sha256()
+        self._clock = FrameClock(target.frames.description(source))
+        self._items, self.count = self._read(), 0
+        self.error: InputError | None = None
+        """A bad measurement ends the chunks, so that those which are under way are still written."""
 
-    def mark(self) -> ResumePoint:
-        return ResumePoint(measurements=self.count, digest=self._digest.hexdigest())
+    def catch_up(self, journal: Journal) -> int:
+        """Reads past what is finished, and returns the sequence number that should come next."""
+        point = journal.point
+        last = deque(islice(self._items, point.measurements), maxlen=1)
+        if self._digest.hexdigest() != point.digest:
+            raise journal.refusal(
+                f"the input's first {point.measurements} measurements are not those of the unfinished command"
+            )
+        if self._display and point.display:
+            self._display.state = point.display
+        log.info("resuming", measurements_done=point.measurements)
+        return last[0][0].measurement.end
+
+    def chunks(self, length: int) -> Iterator[tuple[PendingChunk, Chunk]]:
+        try:
+            while taken := list(islice(self._items, length)):
+                lines = [(item.measurement.sequence, timing) for item, timing in taken]
+                end = ResumePoint(measurements=self.count, digest=self._digest.hexdigest())
+                yield PendingChunk(lines, end, self._display), Chunk([item for item, _ in taken])
+        except InputError as error:
+            self.error = error
+
+    def _read(self) -> Iterator[tuple[Item, dict[str, Any]]]:
+        places, last = {id(camera): place for place, camera in enumerate(self._source.cameras)}, 0
+        for item in self._source.read():
+            if (place := places[id(item.camera or self._source.camera)]) != last:
+                self._digest.update(
+                    json.dumps(_camera_settings(self._source.cameras[last := place])).encode()
+                )
+            self._digest.update(f"{item.sequence} {item.host_ns}".encode())
+            self._digest.update(np.ascontiguousarray(item.data).data)
+            tracked = self._tracker.track(item)._replace(camera=None)
+            clocks = {"sensor_seconds": item.sensor_seconds, "host_ns": item.host_ns}
+            timing = self._clock.begin(item.sequence, item.notes | clocks)
+            self.count += 1
+            yield Item(tracked, place, self._clock.next_frames(self._source.camera.subframes)), timing
 
 
-def _catch_up(source: _Source, journal: Journal, target: Target, on_progress: Callable[[int], None]) -> int:
-    """Reads past what an earlier run finished. Returns the sequence number that should come next."""
-    if not (done := journal.mark.measurements):
-        return 0
-    last = deque(islice(source, done), maxlen=1)
-    if source.mark().digest != journal.mark.digest:
-        raise journal.refusal(f"the input's first {done} measurements are not those of the unfinished run")
-    if target.display and journal.mark.display:
-        target.display.state = journal.mark.display
-    log.info("resuming", measurements_done=done)
-    on_progress(done)
-    return last[0].end
+def _camera_settings(camera: Camera) -> dict[str, Any]:
+    return {"camera": camera.settings} | {name: mask_digest(x) for name, x in split_camera(camera)[1].items()}
 
 
 def _deciding_settings(camera: Camera, job: ClusterJob, target: Target) -> dict[str, Any]:
+    video = target.frames.video
     return {
-        "camera": camera.settings,
-        "mask": mask_digest(camera.mask),
+        **_camera_settings(camera),
         **job.software,
-        **job.settings.model_dump(exclude={"threads", "check_mask"}),
+        **job.settings.model_dump(exclude={"threads"}),
         **({"model": hashlib.sha256(job.model).hexdigest()} if job.model else {}),
-        **(target.video.model_dump() if target.video else {}),
+        **(video.model_dump() if video else {}),
         **(target.display.settings.model_dump() if target.display else {}),
-        "posterior": target.posterior_path and target.posterior_path.name,
+        "posterior": target.posterior and target.posterior.path.name,
     }

@@ -1,47 +1,62 @@
-"""What a cluster's worker does with a piece of a recording. It needs none of the client's files."""
+"""What a cluster's worker does with a chunk of measurements. It needs none of the client's files."""
 
 from __future__ import annotations
 
 import hashlib
-import io
+import pickle
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from subframes.errors import InputError
 from subframes.imaging import models
-from subframes.imaging.batch.convert import Target, frames_for_files
-from subframes.imaging.camera.model import Camera
+from subframes.imaging.batch.convert import Target, display_sample, render
+from subframes.imaging.camera.model import Camera, join_camera, split_camera
+from subframes.imaging.decoding.decoder import Decoded, Decoder
+from subframes.imaging.files.frame_times import FrameTimes
+from subframes.imaging.files.inputs import Input
 from subframes.imaging.files.video.encoder import VideoEncoder
-from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper, sample_of
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
-from subframes.imaging.recordings.raw.segment_writer import packed_mask
-from subframes.imaging.solvers.reconstructor import Reconstructor
 from subframes.imaging.solvers.settings import SolverSettings
+from subframes.logs import show_logs
 
-Solved = list[tuple[list[np.ndarray], str]]
-"""For each measurement: what `Reconstructor.solve` gave, and the method."""
-Rendered = list[tuple[list[Any], str]]
-"""For each measurement: the frames or packets for each file, and the method."""
+Rendered = list[tuple[list[Any], dict[str, Any]]]
+"""For each measurement: the frames or packets for each output, and its sidecar notes."""
+
+
+class Item(NamedTuple):
+    measurement: Measurement
+    """It has been tracked, and travels without its camera."""
+    camera: int
+    """The place of its camera among the job's."""
+    times: FrameTimes
 
 
 @dataclass
 class Chunk:
-    """A class of its own, as Dask would search a list for tasks."""
+    """Consecutive measurements. It is a class of its own, as Dask would search a list for tasks."""
 
-    measurements: list[Measurement]
+    items: list[Item]
+    results: list[tuple[list[np.ndarray], str]] = field(default_factory=list)
+    """Each one's `Decoded.solved` and method, once it is solved."""
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this size, to keep a solved chunk on its worker and to manage memory."""
+        return sum(array.nbytes for arrays, _ in self.results for array in arrays)
 
 
 @cache
 def software() -> dict[str, str]:
-    """What must be the same everywhere for pieces to fit together."""
+    """Returns the versions that must be the same on every machine for chunks to fit together."""
     digest = hashlib.sha256()
     for path in sorted(Path(models.__file__).parent.glob("*.onnx")):
         digest.update(path.read_bytes())
@@ -51,9 +66,11 @@ def software() -> dict[str, str]:
 class ClusterJob:
     """All that a worker is told once."""
 
-    def __init__(self, camera: Camera, settings: SolverSettings, target: Target) -> None:
-        self.maskless_camera, self.mask = camera.model_copy(update={"mask": None}), packed_mask(camera.mask)
-        self.settings, self.video, self.posterior = settings, target.video, bool(target.posterior_path)
+    def __init__(self, source: Input, settings: SolverSettings, target: Target) -> None:
+        # A binary mask shrinks some twenty times.
+        self.cameras = zlib.compress(pickle.dumps([split_camera(x) for x in source.cameras]), 1)
+        self.frame_shape, self.transfer = source.frame_shape, source.camera.transfer
+        self.settings, self.video, self.posterior = settings, target.frames.video, bool(target.posterior)
         self.software = software()
         path = Path(settings.model).expanduser()
         is_own = settings.model not in models.SHIPPED_MODELS and path.is_file()
@@ -61,76 +78,80 @@ class ClusterJob:
 
 
 class ClusterWorker:
-    """A job on one worker. Its solvers serve piece after piece, and go when it does."""
+    """A job on one worker. Its decoders serve chunk after chunk, and go when it does."""
 
     def __init__(self, job: ClusterJob) -> None:
+        show_logs()
         self._job = job
-        self._idle: list[Reconstructor] = []
+        self._idle: list[Decoder] = []
         self._model_folders: list[TemporaryDirectory[str]] = []
 
     def __reduce__(self) -> tuple[type[ClusterWorker], tuple[ClusterJob]]:
         return ClusterWorker, (self._job,)
 
-    def solve(self, piece: Chunk) -> Solved:
-        solved = []
-        with self._borrowed() as reconstructor:
-            for item in piece.measurements:
-                cycle = item.notes.get("cycle")
-                results = reconstructor.solve(item.data, item.sequence, self._job.posterior, cycle)
-                solved.append((results, reconstructor.description))
-        return solved
+    def solve(self, chunk: Chunk) -> Chunk:
+        with self._borrowed() as decoder:
+            decoded = [decoder(x.measurement._replace(camera=self._cameras[x.camera])) for x in chunk.items]
+        return Chunk(chunk.items, [(x.solved, x.method) for x in decoded])
 
-    def sample(self, solved: Solved) -> list[np.ndarray]:
-        """What the client's display needs, since it alone sees the measurements in order."""
-        is_colour = self._job.maskless_camera.bayer
-        return [sample_of(np.moveaxis(x[0], 1, -1) if is_colour else x[0]) for x, _ in solved]
+    def sample(self, solved: Chunk) -> list[np.ndarray]:
+        """Returns what the client's display needs, since it alone sees the measurements in order."""
+        assert self._job.video
+        return [display_sample(decoded, self._job.video) for decoded in self._decoded(solved)]
 
-    def render(self, solved: Solved, looks: list[DisplaySettings | None]) -> Rendered:
-        rendered, packets = [], []
-        with self._borrowed() as reconstructor:
-            camera, video = reconstructor.camera, self._job.video
-            encoder = VideoEncoder(camera.frame_shape, video) if video else None
-            for (results, method), look in zip(solved, looks, strict=True):
-                display = ToneMapper(look, camera.transfer) if look else None
-                contents: list[Any] = frames_for_files(reconstructor, results, display)
-                if encoder:
-                    packets += encoder.encode(contents.pop(0))
-                rendered.append((contents, method))
+    def render(self, solved: Chunk, displays: list[DisplaySettings | None]) -> Rendered:
+        video, rendered, packets = self._job.video, [], []
+        encoder = VideoEncoder(self._job.frame_shape, video) if video else None
+        for decoded, item, display in zip(self._decoded(solved), solved.items, displays, strict=True):
+            frames, notes = render(
+                decoded, ToneMapper(display, self._job.transfer) if display else None, video
+            )
+            if encoder:
+                packets += encoder.encode(frames.pop(0), item.times)
+            rendered.append((frames, notes))
         if encoder:
             packets += encoder.finish()
-            for index, (contents, _) in enumerate(rendered):
-                contents.insert(0, packets[index * camera.subframes : (index + 1) * camera.subframes])
+            length = len(packets) // len(rendered)
+            for index, (frames, _) in enumerate(rendered):
+                frames.insert(0, packets[index * length : (index + 1) * length])
         return rendered
 
+    @cached_property
+    def _cameras(self) -> list[Camera]:
+        return [join_camera(*x, check=False) for x in pickle.loads(zlib.decompress(self._job.cameras))]
+
+    def _decoded(self, solved: Chunk) -> Iterator[Decoded]:
+        for item, (arrays, method) in zip(solved.items, solved.results, strict=True):
+            yield Decoded(self._cameras[item.camera], item.measurement, arrays, method)
+
     @contextmanager
-    def _borrowed(self) -> Iterator[Reconstructor]:
-        """Each of the worker's threads gets one to itself."""
+    def _borrowed(self) -> Iterator[Decoder]:
+        """Each of the worker's threads gets a decoder to itself."""
         try:
             try:
-                reconstructor = self._idle.pop()
+                decoder = self._idle.pop()
             except IndexError:
-                reconstructor = self._build()
-            yield reconstructor
-            self._idle.append(reconstructor)
+                decoder = self._new_decoder()
+            yield decoder
+            self._idle.append(decoder)
         except InputError as error:  # Its subclasses would not survive the way to the client.
             message = str(error)
             for folder in self._model_folders:
                 message = message.replace(f"{folder.name}/", "")
             raise InputError(message) from None
 
-    def _build(self) -> Reconstructor:
+    def _new_decoder(self) -> Decoder:
         job = self._job
         for name, own in software().items():
             if own != job.software[name]:
                 raise InputError(
                     f"a worker has {name} {own}, not {job.software[name]}; install the same on every machine"
                 )
-        keywords = job.settings.model_dump() | {"threads": job.settings.threads or 1}
+        changes: dict[str, Any] = {"threads": job.settings.threads or 1}
         if job.model is not None:
             self._model_folders.append(folder := TemporaryDirectory(prefix="subframes-"))
             path = Path(folder.name, Path(job.settings.model).name)
             path.write_bytes(job.model)
-            keywords["model"] = str(path)
-        with np.load(io.BytesIO(job.mask)) as archive:
-            mask = archive["mask"].astype(np.float32)
-        return Reconstructor(job.maskless_camera.model_copy(update={"mask": mask}), **keywords)
+            changes["model"] = str(path)
+        settings = job.settings.model_copy(update=changes)
+        return Decoder(self._cameras[0], settings, posterior=job.posterior, parallel=1)

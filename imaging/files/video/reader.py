@@ -10,6 +10,9 @@ import av
 import numpy as np
 
 from subframes.errors import InputError, no_such_file
+from subframes.imaging.files.lazy_array import check_is_data
+from subframes.imaging.files.readers.images import counts_of_palette
+from subframes.imaging.files.video.encoder import array_format
 
 
 def count_video_frames(path: Path) -> int:
@@ -30,41 +33,63 @@ def stated_video_frames(path: Path) -> int:
         return stream.frames or round(seconds * (stream.average_rate or 0))
 
 
-def read_video(path: Path, colour: bool, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
-    """uint8 frames, `(H, W, 3)` or `(H, W)`, upright. A `size` is filled by scaling and cropping."""
+def read_video(
+    path: Path, colour: bool, size: tuple[int, int] | None = None, depth: int = 8
+) -> Iterator[np.ndarray]:
+    """Yields upright frames of 8 or 16 bits, `(H, W, 3)` or `(H, W)`, scaled and cropped to any `size`."""
     with _opened(path) as container:
         for frame in container.decode(video=0):
             turns = round(frame.rotation / 90)  # Phones store portrait video on its side.
             height, width = (size[::-1] if turns % 2 else size) if size else (frame.height, frame.width)
             zoom = max(height / frame.height, width / frame.width)
             scaled_height, scaled_width = round(frame.height * zoom), round(frame.width * zoom)
+            is_deep = frame.format.components[0].bits > depth
             image = frame.to_ndarray(
                 height=scaled_height,
                 width=scaled_width,
-                format="rgb24" if colour else "gray",
+                format=array_format(colour, 16 if is_deep else depth),
                 interpolation="AREA" if zoom < 1 else "BICUBIC",
             )
+            if is_deep and depth == 8:  # FFmpeg's own way down to 8 bits is off by up to a level.
+                image = np.rint(image / np.float32(257)).astype(np.uint8)
             top, left = (scaled_height - height) // 2, (scaled_width - width) // 2
             yield np.rot90(image[top : top + height, left : left + width], turns)
 
 
-def read_counts(path: Path) -> Iterator[np.ndarray]:
-    """The very values that went into a lossless video: `(H, W)`, or `(H, W, 3)` if it is stored as RGB."""
+def keeps_counts(path: Path) -> bool:
+    """Tells whether a video is lossless, in a pixel format that holds the values as they were given."""
     with _opened(path) as container:
         stream = container.streams.video[0].codec_context
-        if not stream.codec.lossless or (stream.codec.lossy and "4:4:4" not in (stream.profile or "")):
-            raise InputError(
-                f"{path}: {stream.name} video is lossy, which destroys the coding; save it as FFV1"
-            )
+        is_lossless = stream.codec.lossless and (not stream.codec.lossy or "4:4:4" in (stream.profile or ""))
+        return bool(is_lossless and stream.format and _is_plain(stream.format))
+
+
+def _is_plain(layout: av.VideoFormat) -> bool:
+    return layout.is_rgb or layout.has_palette or layout.name.startswith("gray")
+
+
+def read_counts(path: Path) -> Iterator[np.ndarray]:
+    """Yields the very values in a video that `keeps_counts`: `(H, W)`, or `(H, W, 3)` if it is RGB."""
+    with _opened(path) as container:
         for frame in container.decode(video=0):
-            plane, is_wide = frame.planes[0], frame.format.components[0].bits > 8
-            if frame.format.is_rgb or frame.format.has_palette:
-                yield frame.to_ndarray(format="rgb48le" if is_wide else "rgb24")
-            elif frame.format.name.startswith("gray"):
-                word = "u1" if not is_wide else ">u2" if frame.format.is_big_endian else "<u2"
-                yield np.frombuffer(plane, word).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
+            layout = frame.format
+            # FFmpeg's own conversions would stretch 10 or 12 bits to 16, and demosaic a Bayer format.
+            if layout.name.startswith(("gray", "bayer")):
+                yield _plane(frame, 0)
+            elif layout.has_palette:
+                indices, palette = frame.to_ndarray()
+                yield counts_of_palette(indices, palette[:, 1:])
+            elif layout.name.startswith("gbr"):
+                yield np.stack([_plane(frame, index) for index in (2, 0, 1)], axis=-1)
             else:
-                raise InputError(f"{path}: {frame.format.name} does not keep counts; save it as grey FFV1")
+                yield frame.to_ndarray(format="rgb48le" if layout.components[0].bits > 8 else "rgb24")
+
+
+def _plane(frame: av.VideoFrame, index: int) -> np.ndarray:
+    layout, plane = frame.format, frame.planes[index]
+    size = -(-(layout.bits_per_pixel if layout.is_bayer else layout.components[0].bits) // 8)
+    word = f"{'>' if layout.is_big_endian else '<'}{'f' if 'f' in layout.name else 'u'}{size}"
+    return np.frombuffer(plane, word).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
 
 
 @contextmanager
@@ -78,4 +103,5 @@ def _opened(path: Path) -> Iterator[av.container.InputContainer]:
                 raise InputError(f"{path}: holds no video")
             yield container
     except av.FFmpegError as error:
+        check_is_data(path)
         raise InputError(f"{path}: cannot be read as video ({error.strerror})") from error

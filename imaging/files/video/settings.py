@@ -22,6 +22,15 @@ class VideoSettings(Settings):
     """The playback rate. True times are in the sidecar."""
     crf: int = Field(default=16, ge=1, le=51)
     """H.264's quality; lower is better and larger."""
+    bits: Literal[8, 16] = 16
+    """The depth of FFV1. H.264 always has 8 bits."""
+    show_time: bool = False
+    """Whether each frame's true time is drawn into its top left corner."""
+
+    @property
+    def depth(self) -> int:
+        """The bits of each stored value."""
+        return self.bits if self.codec == "ffv1" else 8
 
     def check_suffix(self, path: Path) -> None:
         if path.suffix.lower() not in CODEC_SUFFIXES[self.codec]:

@@ -108,25 +108,22 @@ def write_video(path, frames, **settings):
 
 
 @pytest.mark.parametrize("shape", [(5, 33, 47), (5, 33, 47, 3)])
-def test_ffv1_is_lossless(tmp_path, shape):
+@pytest.mark.parametrize("bits", [8, 16])
+def test_ffv1_is_lossless(tmp_path, shape, bits):
     frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    write_video(tmp_path / "a.mkv", frames, codec="ffv1")
+    write_video(tmp_path / "a.mkv", frames, codec="ffv1", bits=bits)
     assert np.array_equal(list(read_video(tmp_path / "a.mkv", colour=len(shape) == 4)), frames)
 
 
 @pytest.mark.parametrize("colour", [(200, 40, 30), (20, 180, 60), (0, 0, 0), 255, 128, 0])
-def test_h264_keeps_colours_and_is_what_players_expect(tmp_path, colour):
-    path, frames = tmp_path / "take:2 %d.mp4", np.full((5, 33, 47, *np.shape(colour)), colour, np.uint8)
+@pytest.mark.parametrize(("size", "layout"), [((34, 48), "yuv420p"), ((33, 47), "yuv444p")])
+def test_h264_keeps_colours_and_size_and_is_what_players_expect(tmp_path, colour, size, layout):
+    path, frames = tmp_path / "take:2 %d.mp4", np.full((5, *size, *np.shape(colour)), colour, np.uint8)
     write_video(path, frames)
     with av.open(path) as container:
         codec = container.streams.video[0].codec_context
-        assert (codec.name, codec.pix_fmt, codec.width, codec.height, codec.colorspace) == (
-            "h264",
-            "yuv420p",
-            48,
-            34,
-            1,
-        )
+        assert (codec.name, codec.pix_fmt, codec.colorspace) == ("h264", layout, 1)
+        assert (codec.height, codec.width) == size
         assert container.streams.video[0].frames == count_video_frames(path) == 5
     assert np.abs(np.stack(list(read_video(path, colour=True))).astype(int) - colour).max() <= 3
 

@@ -103,14 +103,12 @@ def test_a_headerless_dump_needs_its_format_and_a_whole_number_of_frames(tmp_pat
             read(path, **settings)
 
 
-def test_lossy_video_colour_and_stray_images_are_refused(tmp_path):
+def test_lossy_video_and_stray_images_are_refused(tmp_path):
     save_video(tmp_path / "a.mp4", MASK, "libx264")
-    Image.fromarray(np.moveaxis(MASK[:3], 0, -1)).save(tmp_path / "colour.png")
     save_images(".png")(tmp_path / "frames", MEASUREMENTS)
     Image.fromarray(MEASUREMENTS[0]).save(tmp_path / "frames/dark.png")
     for name, message in [
         ("a.mp4", "lossy"),
-        ("colour.png", "in colour"),
         ("frames", "`dark.png` is not numbered"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,0 +1,1 @@
+"""Streaming writers of linear frames for analysis tools: TIFF, numbered images, HDF5 and MATLAB."""
