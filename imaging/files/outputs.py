@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable
 from itertools import count, islice
 from pathlib import Path
@@ -73,7 +74,7 @@ def own_description(output: Path) -> dict[str, Any]:
 def _check_image_folder(folder: Path, overwrite: bool, hint: str) -> None:
     check_creatable(folder)
     check_creatable(folder.parent)
-    images = {x for x in folder.iterdir() if x.suffix.lower() in IMAGE_SUFFIXES} if folder.exists() else set()
+    images = {x for x in folder.iterdir() if _is_image(x)} if folder.exists() else set()
     if others := images.difference(own_images(folder)):
         raise InputError(f"{folder} holds other images, such as {min(others).name}; name a new folder")
     if images and not overwrite:
@@ -81,15 +82,28 @@ def _check_image_folder(folder: Path, overwrite: bool, hint: str) -> None:
 
 
 def check_is_not_an_input(output: Path, inputs: Iterable[Path | None]) -> None:
-    """Refuses to replace an input under any of its names, or an image or segment in an input folder."""
-    for path in filter(None, inputs):
-        if not (output.exists() and path.exists()):
-            continue
-        is_frame = output.suffix.lower() in (*IMAGE_SUFFIXES, *DUMP_SUFFIXES, ".mcap")
-        is_within = (is_frame and output.resolve().parent.samefile(path)) or (
-            output.is_dir()
-            and path.suffix.lower() in IMAGE_SUFFIXES
-            and path.resolve().parent.samefile(output)
-        )
-        if is_within or output.samefile(path):
+    """Refuses to replace an input under any of its names, or to mix with the files of an input folder."""
+    for path in (x for x in inputs if x and x.exists()):
+        if output.exists() and (output.samefile(path) or (_is_in(path, output) and _is_image(path))):
             raise InputError(f"{output} is also an input; choose another name")
+        if _is_in(output, path) and _is_read_with_folder(output, path):
+            raise InputError(f"{output} would lie among the input's files; choose another folder")
+
+
+def _is_read_with_folder(file: Path, folder: Path) -> bool:
+    """A folder is read for its recorded segments, else for its images, else for its commonest files."""
+    names = list(folder.iterdir()) if folder.is_dir() else []
+    if any(x.suffix.lower() == ".mcap" for x in names):
+        return False
+    if any(map(_is_image, names)):
+        return _is_image(file)
+    suffixes = [x.suffix.lower() for x in names if x.suffix != ".jsonl"]
+    return bool(suffixes) and (_is_image(file) or file.suffix.lower() == statistics.mode(suffixes))
+
+
+def _is_in(path: Path, folder: Path) -> bool:
+    return path.resolve().parent == folder.resolve()
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
