@@ -8,10 +8,13 @@ from pathlib import Path
 
 from pydantic import ValidationInfo, field_validator
 
-from subframes.errors import SettingError
+from subframes.errors import InputError, RunError, SettingError
 from subframes.imaging.decoding.decoder import Decoded, Decoder
-from subframes.imaging.decoding.solving import Solution, check_settings
+from subframes.imaging.decoding.solution import Solution
+from subframes.imaging.decoding.solving import check_settings
 from subframes.imaging.models import SHIPPED_MODELS
+from subframes.imaging.solvers.net.gpu.late import LateGpu
+from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.nodes import specs
 from subframes.nodes.track import measurement_of, show_state
@@ -33,6 +36,7 @@ class Reconstruct(Node):
     params: Params
     drops_when_behind = True
     core_share = 1
+    _late_gpu: LateGpu[Decoder] | None = None
 
     def describe(self) -> dict[str, Spec]:
         camera = specs.input_camera(self)
@@ -44,7 +48,8 @@ class Reconstruct(Node):
         specs.require_shape(self, camera.planes_shape)
         if self.params.still is not None and self.context.replicas > 1:
             raise SettingError("still", "reuses earlier measurements, which replicas do not share")
-        check_settings(camera, self.params, posterior=POSTERIOR in self.context.connected_outputs)
+        posterior = POSTERIOR in self.context.connected_outputs
+        check_settings(camera, self.params, posterior, may_wait_for_gpu=self.context.keeps_trying)
         if self.params.model not in SHIPPED_MODELS and (model := Path(self.params.model)).exists():
             self.context.planned["model_changed_ns"] = (
                 model.stat().st_mtime_ns
@@ -64,27 +69,48 @@ class Reconstruct(Node):
         return {MAIN: frames}
 
     def start(self) -> None:
-        camera, threads = specs.camera_of(self.output), self.params.threads or self.context.threads
-        self._decoder = Decoder(
-            camera,
+        # It comes first, or a GPU that appears while the first decoder is built would be missed.
+        self._late_gpu = LateGpu(self.params, self._warm_decoder) if self.context.behind_live_source else None
+        try:
+            self._decoder = self._warm_decoder()
+        except ProviderError as error:
+            if not self.context.keeps_trying:
+                raise
+            raise RunError(str(error)) from error  # The config may be right, and the GPU only late.
+        self._ahead: deque[Future[Decoded]] = deque()
+
+    def _warm_decoder(self) -> Decoder:
+        is_live, threads = self.context.behind_live_source, self.params.threads or self.context.threads
+        decoder = Decoder(
+            specs.camera_of(self.output),
             self.params.model_copy(update={"threads": threads}),
             posterior=POSTERIOR in self.context.outputs,
             # A live source's next measurement is seldom there yet, so all threads share the present one.
-            parallel=1 if self.context.behind_live_source else None,
-            is_live=self._is_live,
+            parallel=1 if is_live else None,
+            is_live=is_live,
         )
-        self._decoder.warm_up()
-        self._ahead: deque[Future[Decoded]] = deque()
-
-    @property
-    def _is_live(self) -> bool:
-        return self.context.behind_live_source or "recording" in self.input.meta
+        decoder.warm_up()
+        return decoder
 
     def look_ahead(self, message: Message) -> None:
         if self._decoder.parallel > 1:
             self._ahead.append(self._decoder.submit(measurement_of(message)))
 
     def process(self, message: Message, outputs: Outputs) -> None:
+        if self._late_gpu and (on_gpu := self._late_gpu.take()):
+            self._decoder.take_solvers_of(on_gpu)
+        try:
+            self._send_subframes(message, outputs)
+        except InputError:  # A live graph skips this measurement, and must not look healthy.
+            outputs.report("a measurement could not be solved; see the log", "solving")
+            raise
+        outputs.report(None, "solving")
+
+    def close(self) -> None:
+        if self._late_gpu:
+            self._late_gpu.close()
+
+    def _send_subframes(self, message: Message, outputs: Outputs) -> None:
         solution: Solution | Decoded
         if self._ahead:
             solution = self._ahead.popleft().result()

@@ -72,10 +72,10 @@ def local_mean(image: np.ndarray, step: int) -> np.ndarray:
 
 
 class MaskCorrelator:
-    def __init__(self, mask: np.ndarray, is_bayer: bool) -> None:
-        """`mask` is `(T, H, W)`. Only the middle of a large frame is looked at."""
+    def __init__(self, mask: np.ndarray, is_bayer: bool, window: tuple[slice, slice] | None = None) -> None:
+        """`mask` is `(T, H, W)`. Only `window` is looked at, by default the middle of a large frame."""
         self._mask_sum, self._step = mask.sum(axis=0), 2 if is_bayer else 1
-        self.window = tuple(
+        self.window = window or tuple(
             slice(max(0, n - _SIDE) // 4 * 2, max(0, n - _SIDE) // 4 * 2 + _SIDE) for n in mask.shape[1:]
         )
         self._expected: dict[str, np.ndarray] = {}
@@ -84,7 +84,7 @@ class MaskCorrelator:
     def can_tell(self) -> bool:
         if self._mask_sum.size < _LEAST_PIXELS or min(self._mask_sum.shape) < 16:
             return False
-        return float(np.median(np.abs(self.expected(UNTURNED)))) > _LEAST_MASK_TEXTURE
+        return float(np.mean(np.abs(self.expected(UNTURNED)))) > _LEAST_MASK_TEXTURE
 
     def expected(self, orientation: str) -> np.ndarray:
         """The texture of a plain scene."""

@@ -11,19 +11,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.decoding.pool import SolverPool, pool_size
-from subframes.imaging.decoding.solving import MeasurementSolver, Solution, planes_of
 from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.planes import channels_of, planes_of, planes_to_track
+from subframes.imaging.tracking.planes import is_rgb as is_rgb
 from subframes.imaging.tracking.state import CameraState, WrongMaskError
 from subframes.imaging.tracking.tracker import Tracker
 from subframes.process import available_cores
+
+if TYPE_CHECKING:
+    from subframes.imaging.decoding.pool import SolverPool
+    from subframes.imaging.decoding.solution import Solution
+    from subframes.imaging.decoding.solving import MeasurementSolver
 
 
 @dataclass
@@ -111,9 +116,16 @@ class Decoder:
     def prepare(self) -> SolverPool:
         """Prepares the method now, and so raises now if the settings do not suit the camera."""
         if not self._pool:
+            from subframes.imaging.decoding.pool import SolverPool, pool_size  # Tracking needs no numba.
+
             count = self._parallel or pool_size(self.camera, self.settings)
             self._pool = SolverPool(self.camera, self.settings, count)
         return self._pool
+
+    def take_solvers_of(self, other: Decoder) -> None:
+        """Goes on with the solvers of another decoder for the same camera, and keeps its own tracker."""
+        self.close()
+        self._pool = other.prepare()
 
     def warm_up(self) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
@@ -127,7 +139,7 @@ class Decoder:
             self.camera, self._pool, self._tracker = camera, None, None
         state = CameraState.from_notes(measurement.notes)
         if state is None:
-            counts = planes_of(max(_channels(measurement.data, self.camera), key=_brightness), self.camera)
+            counts = planes_to_track(measurement.data, self.camera)
             state = self._started_tracker().update(counts, _count_of(measurement.sequence, measurement.notes))
         if state.fault and not self._is_live:
             raise WrongMaskError(measurement.sequence, state.fault)
@@ -183,7 +195,7 @@ class Decoder:
         return solver.solve(planes_of(tracked.data, self.camera), state, tracked.sequence, self.posterior)
 
     def _decode(self, tracked: Measurement, solver: MeasurementSolver) -> Decoded:
-        channels = _channels(tracked.data, self.camera)
+        channels = channels_of(tracked.data, self.camera)
         results = [self._solve(tracked._replace(data=data), solver).arrays() for data in channels]
         solved = results[0] if len(results) == 1 else [np.stack(x, -1) for x in zip(*results, strict=True)]
         return Decoded(self.camera, tracked, solved, solver.description)
@@ -198,16 +210,3 @@ def numbered(frames: Iterable[np.ndarray], camera: Camera) -> Iterator[Measureme
 def _count_of(sequence: int, notes: Mapping[str, Any]) -> int:
     """A number that steps with the mask's cycle. A stream that has been renumbered notes it as `cycle`."""
     return int(notes.get("cycle", sequence))
-
-
-def is_rgb(shape: tuple[int, ...], camera: Camera) -> bool:
-    """Whether a measurement of this shape comes from three sensors, or is already demosaicked."""
-    return not camera.bayer and shape[-1:] == (3,) and camera.readout.accepts(shape[:-1])
-
-
-def _channels(data: np.ndarray, camera: Camera) -> list[np.ndarray]:
-    return list(np.moveaxis(data, -1, 0)) if is_rgb(data.shape, camera) else [data]
-
-
-def _brightness(channel: np.ndarray) -> float:
-    return float(channel[..., ::16, ::16].sum())

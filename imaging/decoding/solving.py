@@ -2,43 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy import float32
 
 from subframes.errors import InputError, SettingError
 from subframes.imaging.camera.bayer import split_planes
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.edges import EdgeStrip
+from subframes.imaging.decoding.solution import Solution, has_diverged
+from subframes.imaging.solvers.base import Solver, Tile
 from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.solvers.white_level import WhiteLevel
-from subframes.imaging.tracking.state import CameraState
+from subframes.imaging.tracking.planes import planes_of
+from subframes.imaging.tracking.sample import mask_index, patterns_of
+from subframes.imaging.tracking.state import CameraState, Pose
+from subframes.imaging.tracking.warp import known_area, moved
+from subframes.logs import log
 
 _NEVER_SATURATED = 1e4
+# In pixels. Where the mask has come in from further beyond its calibrated edge, it is not known.
+_EDGE_SLACK = 0.25
+_MOST_CACHED_BYTES = 2**28
 
 
-@dataclass
-class Solution:
-    """A result that still lies in its solver's buffers, and so is valid only until that solves again."""
-
-    camera: Camera
-    results: list[np.ndarray]
-    white: np.ndarray
-    is_reversed: bool
-    method: str
-
-    def write(self, out: np.ndarray, first: int = 0, result: int = 0) -> np.ndarray:
-        """Fills `out` with the subframes from number `first` on. Result 1 is their posterior deviation."""
-        # A video run backwards is still a video, so one mask serves both directions.
-        source = self.results[result][:, ::-1] if self.is_reversed else self.results[result]
-        by_plane = out.swapaxes(0, 1) if self.camera.bayer else out[None]
-        np.multiply(source[:, first : first + len(out)], self.white[:, None, None, None], out=by_plane)
-        return out
-
-    def arrays(self) -> list[np.ndarray]:
-        """Each result as a new array of the camera's `solved_shape`."""
-        shape = self.camera.solved_shape
-        return [self.write(np.empty(shape, np.float32), 0, index) for index in range(len(self.results))]
+class _PreparedMask(NamedTuple):
+    planes: np.ndarray
+    blind: tuple[np.ndarray, ...]
+    """The pixels that never open, or are marked as bad. What they read says nothing of the scene."""
+    white_level: WhiteLevel
+    power: float
+    edge: EdgeStrip | None
 
 
 class MeasurementSolver:
@@ -46,42 +42,89 @@ class MeasurementSolver:
 
     def __init__(self, camera: Camera, settings: SolverSettings, threads: int) -> None:
         _check_can_reuse(settings)
-        self._camera, self._settings = camera, settings
-        mask = solver_mask(camera)
-        # What a pixel reads that never opens, or is marked as bad, says nothing of the scene.
-        self._blind = np.nonzero(~mask.any(axis=2))
-        self._white_level = WhiteLevel(mask)
+        self._camera, self._settings, self._threads = camera, settings, threads
+        self._masks: dict[int, _PreparedMask] = {}
+        self._pose = Pose()
+        self._mask = self._mask_for(0, self._pose)
+        self._solver = build_solver(self._mask.planes, settings, threads, camera.bayer)
+        self._light = np.empty(self._mask.planes[:, :, 0].shape, float32)
+        flat = camera.flat
+        self._per_flat = None if flat is None else 1 / _as_planes(flat.reshape(-1, *camera.size), camera)
+        # A solver takes one ceiling for a plane, so it is that of the pixels which saturate first.
+        self._least_per_flat = 1 if self._per_flat is None else self._per_flat.min(axis=(2, 3))
         self._last: tuple[int, np.ndarray] | None = None
-        self._solver = build_solver(mask, settings, threads, camera.bayer)
-
-    @property
-    def description(self) -> str:
+        self.description = self._solver.description
         """What made the latest subframes: the method, and for a network its model and provider."""
-        return self._solver.description
 
     def solve(self, counts: np.ndarray, state: CameraState, sequence: int, posterior: bool) -> Solution:
         """`counts` is `(planes, buckets, H, W)`. `sequence` matters only to messages, and to `still`."""
         if posterior:
             _check_has_posterior(self._settings)
-        light = self._camera.signal_of(counts)
-        light[self._blind] = 0
-        white = self._white_level(light)
-        if not np.isfinite(white).all():
-            raise InputError(f"measurement {sequence} holds NaN or infinite values")
-        if self._settings.still is not None:
-            white = self._held_white(white, sequence)
-        divisor = np.where(white > 0, white, 1)[:, None]
-        ceiling = np.minimum(self._camera.saturation(counts.dtype) / divisor, _NEVER_SATURATED)
-        scaled = np.ascontiguousarray(light / divisor[..., None, None])
-        results = [x for x in self._solver.solve(scaled, ceiling, posterior) if x is not None]
-        is_reversed = self._camera.order == "alternate" and state.position == 1
-        return Solution(self._camera, results, white, is_reversed, self.description)
+        camera = self._camera
+        if (mask := self._mask_for(mask_index(camera, state.position), state.pose)) is not self._mask:
+            self._solver.set_mask(mask.planes)
+            self._mask = mask
+        scaled, ceiling, white = self._scaled(counts, state, sequence)
+        results = _results_of(self._solver, scaled, ceiling, posterior)
+        self.description = self._solver.description
+        is_reversed = camera.order == "alternate" and state.position == 1
+        solution = Solution(camera, sequence, results, white, is_reversed, self.description)
+        if has_diverged(results[0], scaled, mask.power):
+            self._solver.forget()
+            if self._settings.method != "auto" or posterior:
+                raise solution.diverged()
+            log.warning("falling back to gap-tv", sequence=sequence, cause=f"{self.description} diverged")
+            fallback = build_solver(mask.planes, SolverSettings(method="gap-tv"), self._threads)
+            solution.results = _results_of(fallback, scaled, ceiling, False)
+            solution.method = self.description = f"{fallback.description}, as {self.description} diverged"
+            if has_diverged(solution.results[0], scaled, mask.power):
+                raise solution.diverged()
+        return solution
 
     def warm_up(self, posterior: bool) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self._camera.counts_of(self._camera.mask.sum(axis=-3))
         self.solve(planes_of(grey, self._camera), CameraState(), 0, posterior).arrays()
         self._last = None
+
+    def _mask_for(self, index: int, pose: Pose) -> _PreparedMask:
+        if pose != self._pose:
+            self._masks, self._pose = {}, pose
+        if prepared := self._masks.get(index):
+            return prepared
+        planes, edge = _moved_mask(self._camera, index, pose)
+        sample = planes[..., :: 1 + planes.shape[-2] // 32, :]
+        power = float(np.vdot(sample, sample)) * planes.shape[2] / sample.size
+        prepared = _PreparedMask(planes, np.nonzero(~planes.any(axis=2)), WhiteLevel(planes), power, edge)
+        if not self._masks or (len(self._masks) + 1) * planes.nbytes <= _MOST_CACHED_BYTES:
+            self._masks[index] = prepared
+        return prepared
+
+    def _scaled(
+        self, counts: np.ndarray, state: CameraState, sequence: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The light and its ceiling `(P, B)` in units of each plane's white, and that white `(P,)`."""
+        camera, light = self._camera, self._light
+        top = np.iinfo(counts.dtype).max if counts.dtype.kind in "ui" else np.inf
+        black, clip, gain = (
+            np.full(camera.buckets, x, float32)
+            for x in (state.black or camera.black, state.white or camera.white or top, camera.gain)
+        )
+        with np.errstate(all="ignore"):
+            np.subtract(counts, black[:, None, None], out=light, dtype=float32, casting="unsafe")
+            if self._per_flat is not None:
+                light *= self._per_flat
+        light[self._mask.blind] = 0
+        if self._mask.edge:
+            self._mask.edge.fill(light)
+        white = self._mask.white_level(light) / gain[0]
+        if not np.isfinite(white).all():
+            raise InputError(f"measurement {sequence} holds NaN or infinite values")
+        if self._settings.still is not None:
+            white = self._held_white(white, sequence)
+        scale = 1 / (np.where(white > 0, np.maximum(white, float32(1e-30)), float32(1))[:, None] * gain)
+        light *= scale[..., None, None]
+        return light, np.minimum((clip - black) * self._least_per_flat * scale, _NEVER_SATURATED), white
 
     def _held_white(self, white: np.ndarray, sequence: int) -> np.ndarray:
         """Earlier frames serve only at the same scale, and never across a gap."""
@@ -97,42 +140,60 @@ class MeasurementSolver:
         return white
 
 
-def planes_of(measurement: np.ndarray, camera: Camera) -> np.ndarray:
-    """A frame as the camera delivers it, or its Bayer planes, as `(planes, buckets, H, W)`."""
-    if measurement.shape != camera.planes_shape:
-        camera.check_measurement_shape(measurement.shape)
-        measurement = camera.readout(measurement)
-        measurement = split_planes(measurement, camera.bayer) if camera.bayer else measurement
-    return measurement.reshape(-1, camera.buckets, *measurement.shape[-2:])
+def solver_mask(camera: Camera, index: int = 0) -> np.ndarray:
+    """The camera's calibrated mask number `index`, as solvers take it: `(planes, buckets, T, H, W)`."""
+    return _as_planes(camera.masks[index].reshape(camera.buckets, -1, *camera.size), camera)
 
 
-def solver_mask(camera: Camera) -> np.ndarray:
-    """The calibrated mask as solvers take it: `(planes, buckets, T, H, W)`."""
-    mask = camera.mask.reshape(camera.buckets, camera.subframes, *camera.size)
-    return split_planes(mask, camera.bayer) if camera.bayer else mask[None]
+def _moved_mask(camera: Camera, index: int, pose: Pose) -> tuple[np.ndarray, EdgeStrip | None]:
+    """Only the modulator's patterns move. The sensor's bad pixels stay closed where they are."""
+    if not pose.is_moved:
+        return solver_mask(camera, index), None
+    mask, is_known = moved(patterns_of(camera, index), pose), known_area(pose, camera.size, _EDGE_SLACK)
+    rows, columns = np.nonzero(~is_known)
+    # The strip is as open as the mask beside it, which `moved` has repeated there, since a border may be dark.
+    for side in np.unique(sides := 4 * rows // camera.size[0] * 4 + 4 * columns // camera.size[1]):
+        part = ..., rows[sides == side], columns[sides == side]
+        mask[part] = mask[part].mean(axis=(1, 2), keepdims=True)
+    if camera.bad_pixels is not None:
+        mask[..., camera.bad_pixels] = 0
+    planes = _as_planes(mask, camera)
+    return planes, EdgeStrip(planes, _as_planes(is_known, camera)) if rows.size else None
+
+
+def _as_planes(images: np.ndarray, camera: Camera) -> np.ndarray:
+    return split_planes(images, camera.bayer) if camera.bayer else images[None]
+
+
+def _results_of(solver: Solver, light: np.ndarray, ceiling: np.ndarray, posterior: bool) -> list[list[Tile]]:
+    if not posterior:
+        return [solver.solve_tiles(light, ceiling)]
+    results = [x for x in solver.solve(light, ceiling, True) if x is not None]
+    return [[Tile(plane, 0, 0, frames) for plane, frames in enumerate(x)] for x in results]
 
 
 def check_settings(
-    camera: Camera, settings: SolverSettings, posterior: bool = False, needs_provider: bool = True
+    camera: Camera, settings: SolverSettings, posterior: bool = False, may_wait_for_gpu: bool = False
 ) -> None:
     """Raises what a `Decoder` would, as far as that can be known without preparing the method.
 
-    Without `needs_provider`, a GPU that is missing now is no error, since it may appear later.
+    With `may_wait_for_gpu`, a GPU that is missing now is no error, since it may appear later.
     """
     _check_can_reuse(settings)
     if posterior:
         _check_has_posterior(settings)
     if settings.method in ("auto", "net"):
         from subframes.imaging.solvers.auto import may_fall_back
-        from subframes.imaging.solvers.net.providers import ProviderError
+        from subframes.imaging.solvers.net.providers import GpuMissingError, ProviderError
         from subframes.imaging.solvers.net.solver import check_network
 
         try:
             check_network(solver_mask(camera), settings)
         except InputError as error:
-            lacks_provider = isinstance(error, ProviderError)
-            if not may_fall_back(error, settings) and (needs_provider or not lacks_provider):
-                raise SettingError("provider" if lacks_provider else "model", str(error)) from error
+            if may_fall_back(error, settings) or (may_wait_for_gpu and isinstance(error, GpuMissingError)):
+                return
+            key = "provider" if isinstance(error, ProviderError) else "model"
+            raise SettingError(key, str(error)) from error
 
 
 def _check_can_reuse(settings: SolverSettings) -> None:

@@ -26,6 +26,11 @@ class Pose(NamedTuple):
     sharpness: float = 0.0
     """How the mask is interpolated: 0 is linear, which suits hard edges, and 1 is a windowed sinc."""
 
+    @property
+    def is_moved(self) -> bool:
+        """Whether the mask lies anywhere but where it was calibrated."""
+        return any(self.shift) or self.rotation != 0 or self.scale != 1
+
 
 class CameraState(NamedTuple):
     """With the camera and the model, it fixes how one measurement is solved."""

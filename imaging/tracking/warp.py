@@ -30,7 +30,7 @@ def displacements(pose: Pose, points: np.ndarray, size: tuple[int, int]) -> np.n
 
 def moved(mask: np.ndarray, pose: Pose) -> np.ndarray:
     """The mask `(..., H, W)` at `pose`, as float32. Where it comes from beyond its edge, see `known_area`."""
-    if pose[:3] == Pose()[:3]:
+    if not pose.is_moved:
         return mask
     height, width = size = mask.shape[-2], mask.shape[-1]
     slope = np.hypot(np.radians(pose.rotation), pose.scale - 1)

@@ -1,0 +1,186 @@
+"""Finds which way a to-and-fro mask is moving, from the continuity of the video.
+
+Two consecutive exposures meet at one end of the mask's travel. The difference of their measurements is the
+mask applied to `x(+t) - x(-t)`, with t the time from that meeting. A still scene cancels in it. Any other
+gives a change that vanishes where the exposures meet, and the evidence is at which end it does so.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy import float32
+
+from subframes.imaging.tracking.sample import (
+    BLOCK,
+    CELL,
+    CELL_PIXELS,
+    Sampler,
+    cell_means,
+    detail,
+    dot,
+    patterns_of,
+)
+from subframes.imaging.tracking.state import Pose
+from subframes.imaging.tracking.warp import blocks_at
+
+_CHANGED_BLOCKS = 48
+_MOST_KNOTS = 16
+# Of a cell's mean and slopes, this much is kept: they hold the change, but also the scene's own shape.
+_SMOOTH_SHARE = 0.25
+_HALF_CYCLES = np.linspace(0.05, 2, 16)
+_POOLING_PIXELS = 8
+_PULSE_LEAD = 1.0
+_SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
+# The evidence against the present phase is summed, less an allowance for each pair (Page's CUSUM). The limit
+# is the higher one in a scene that has long moved without telling anything.
+_ALLOWANCE, _LIMIT, _LIMIT_IF_UNTELLING = 0.6, 5.2, 10.0
+
+
+class PhaseFinder:
+    """Watches the measurements of a camera with `order: alternate`, in order."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._last: tuple[int, np.ndarray, np.ndarray] | None = None
+        self._doubt = 0.0
+        self._usual_evidence = _SURE
+        self._may_rest = False
+
+    def has_slipped(self, counts: np.ndarray, count: int, position: int, pose: Pose, black: float) -> bool:
+        """Whether the mask is surely going the other way than `position` says. The caller then turns round.
+
+        `counts` is `(planes, buckets, H, W)`, and `count` is the measurement's number.
+        """
+        brightness = self._sampler.brightness(counts) - float32(black)
+        last, self._last = self._last, (count, counts[:, :1].copy(), brightness)
+        if not last or last[0] + 1 != count:
+            self._may_rest = False
+            return False
+        if self._may_rest:  # After a clear answer, one pair is left out, which halves the cost.
+            self._may_rest = False
+            return False
+        if (corners := _changed_blocks(last[2], brightness)) is None:
+            return False
+        evidence = self._evidence(last[1], counts[:, :1], corners, pose, black) * (1 if position else -1)
+        self._may_rest = evidence > _SURE
+        self._doubt = max(0.0, self._doubt - evidence - _ALLOWANCE)
+        if not self._doubt:
+            self._usual_evidence += (evidence - self._usual_evidence) / 16
+        if self._doubt < (_LIMIT if self._usual_evidence > 1 else _LIMIT_IF_UNTELLING):
+            return False
+        self._doubt = 0.0
+        return True
+
+    def expect_slip(self) -> None:
+        """After a gap whose length was only estimated, the phase is as uncertain as at the start."""
+        self._usual_evidence = max(self._usual_evidence, _SURE)
+
+    def _evidence(
+        self, before: np.ndarray, after: np.ndarray, changed: np.ndarray, pose: Pose, black: float
+    ) -> float:
+        """In about standard errors. Above 0, the exposures met at the mask's last pattern."""
+        sampler, camera = self._sampler, self._sampler.camera
+        corners = np.concatenate([changed, sampler.spread_blocks()[::2]])
+        first, second = sampler.take(before, corners), sampler.take(after, corners)
+        is_sound = (first.is_sound & second.is_sound)[0].reshape(-1, 1)
+        change = (second.counts - first.counts)[0].reshape(-1, CELL_PIXELS) * is_sound
+        # Moving the mask by whole pixels only is much cheaper. It weakens the evidence, but does not bias it.
+        sources = np.rint(corners - sampler.shifts(corners, pose)).astype(int)
+        blocks = blocks_at(patterns_of(camera, 0)[0], sources, BLOCK)
+        if (knots := min(camera.subframes, _MOST_KNOTS)) < camera.subframes:
+            blocks = np.add.reduceat(blocks, np.arange(knots) * camera.subframes // knots)
+        codes = sampler.cells(blocks).reshape(knots, -1, CELL_PIXELS)
+        light = cell_means(first.counts[0] + second.counts[0]).reshape(-1, 1) - 2 * black
+        still = light * is_sound / np.maximum(cell_means(codes).sum(axis=0), 0.1 * sampler.mean_sum)[:, None]
+        moving = 4 * len(changed)
+        change = _without_flicker(change, codes * still, moving)
+        quarters = CELL * np.indices((2, 2)).reshape(2, -1).T * (not camera.bayer)
+        return _meeting_end(change, codes[:, :moving], (changed[:, None] + quarters).reshape(-1, 2))
+
+
+def _changed_blocks(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
+    """The corners of the blocks that have changed most, or None if all change looks like noise."""
+    if min(before.shape) < 2:
+        return None
+    gain = float(np.vdot(after, before) / (np.vdot(before, before) + 1e-30))
+    change = (after - gain * before) / np.sqrt(np.abs(before) + np.abs(before).mean() + 1e-30)
+    size = np.abs(change).ravel()
+    most = min(_CHANGED_BLOCKS, size.size - 1)
+    order = np.argpartition(size, [size.size // 2, size.size - most])
+    alike = np.vdot(change[1:], change[:-1]) + np.vdot(change[:, 1:], change[:, :-1])
+    is_coherent = alike > 5 * np.sqrt(2 / size.size) * np.vdot(change, change)
+    if not is_coherent and size.max() <= 9 * size[order[size.size // 2]]:
+        return None
+    return BLOCK * np.stack(np.divmod(np.sort(order[-most:]), before.shape[1]), axis=1)
+
+
+def _without_flicker(change: np.ndarray, lit_codes: np.ndarray, moving: int) -> np.ndarray:
+    """The first `moving` cells, without the change that a flickering lamp makes in all the others alike."""
+    design = lit_codes[:, moving:].reshape(len(lit_codes), -1)
+    normal = (design @ design.T).astype(float)
+    ridge = (1e-4 * np.trace(normal) / len(normal) + 1e-30) * np.eye(len(normal))
+    flicker = np.linalg.solve(normal + ridge, design @ change[moving:].ravel())
+    explained = flicker @ normal @ flicker / (np.square(change[moving:]).sum() + 1e-30)
+    return change[:moving] - float32(min(1, 2 * explained)) * np.tensordot(
+        flicker.astype(float32), lit_codes[:, :moving], 1
+    )
+
+
+def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray) -> float:
+    """Fits each cell `(N, 16)` with each of a set of courses in time, through its `codes` `(K, N, 16)`."""
+    if not (scale := float(np.abs(change).max())) > 0:
+        return 0.0
+    change = change / scale
+    energy = dot(change, change)
+    change, codes = (x * _SMOOTH_SHARE + detail(x) * (1 - _SMOOTH_SHARE) for x in (change, codes))
+    codes, (courses, products) = np.ascontiguousarray(codes.swapaxes(0, 1)), _courses(len(codes))
+    shared = (codes @ change[..., None])[..., 0] @ courses.T
+    grams = (codes @ np.ascontiguousarray(codes.swapaxes(1, 2))).reshape(len(codes), -1)
+    amplitudes = shared / (grams @ products.T + float32(1e-3))
+    left = np.maximum(1 - amplitudes * shared / (dot(change, change)[:, None] + float32(1e-12)), 0) + 1e-3
+    likelihoods, weights, count = 1 / (left * left * left), np.sqrt(energy), len(_HALF_CYCLES)
+    from_first, from_last = slice(0, count), slice(count, 2 * count)
+
+    # A wheel or a vibration may be nearly back where it was at the far end too. One frequency then fits all
+    # cells. It tells the ends apart, unless it vanishes at both.
+    misfits = np.log(left[:, : 2 * count])
+    totals = weights @ misfits
+    best_first, best_last = totals[from_first].argmin(), count + totals[from_last].argmin()
+    # The few cells of one small object share their part of the mask, and so can all be wrong together.
+    most = _MOST_EVIDENCE if energy.sum() ** 2 > 32 * (energy @ energy) else _MOST_FROM_FEW_CELLS
+    periodic = _in_errors((misfits[:, best_first] - misfits[:, best_last]) * weights)
+    if np.abs(courses[best := totals.argmin(), [0, -1]]).max() < 0.5:
+        pulse = np.log(left[:, 2 * count :].min(axis=1))
+        if most == _MOST_EVIDENCE and weights @ (misfits[:, best] - pulse) < _PULSE_LEAD * weights.sum():
+            return 0.0
+    elif abs(periodic) > _SURE:
+        return float(np.clip(periodic, -most, most))
+    slow_first = (1 / (1 + np.arange(count) / 2)).astype(float32)
+    ratios = (likelihoods[:, from_last] @ slow_first) / (likelihoods[:, from_first] @ slow_first)
+
+    # A small, fast object lights each cell only briefly. But where the exposures meet, the place that it has
+    # left lies beside the place that it has reached, and the two changes cancel.
+    chances = likelihoods[:, 2 * count :] / likelihoods[:, 2 * count :].sum(axis=1, keepdims=True)
+    ends = (chances * amplitudes[:, 2 * count :]) @ courses[2 * count :, [0, -1]]
+    row, column = (np.square(x[:, None] - x) for x in places.T.astype(float32) / _POOLING_PIXELS)
+    at_first, at_last = energy @ np.square(np.exp(-0.5 * np.minimum(row + column, 40)) @ ends) + 1e-20
+    pooled = 1.2 * np.clip(np.log(at_first / at_last), -2, 2)
+    return float(np.clip(_in_errors(np.log(ratios) * weights) + pooled, -most, most))
+
+
+def _in_errors(votes: np.ndarray) -> float:
+    return float(votes.sum() / (np.sqrt(votes @ votes) + 1e-20))
+
+
+@cache
+def _courses(knots: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sines that start at the first pattern, those that start at the last, and pulses; and their products."""
+    time = (np.arange(knots) + 0.5) / knots
+    sines = np.sin(np.pi * _HALF_CYCLES[:, None] * time)
+    distances = np.abs(time - (np.arange(-1, 9)[:, None] + 0.5) / 8)
+    pulses = [np.clip(top - distances / slope, 0, 1) for top, slope in ((1, 0.1875), (1.5, 0.25), (1.5, 0.5))]
+    courses = np.concatenate([sines, sines[:, ::-1], *pulses])
+    courses = (courses / np.maximum(np.abs(courses).max(axis=1, keepdims=True), 1e-9)).astype(float32)
+    return courses, (courses[:, :, None] * courses[:, None]).reshape(len(courses), -1)
