@@ -13,10 +13,11 @@ from pydantic import ValidationError
 
 from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.decoding.decoder import Decoded, Decoder, is_rgb, numbered
+from subframes.imaging.decoding.decoder import Decoded, Decoder, numbered
 from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.planes import is_rgb
 from subframes.settings import problems
 
 

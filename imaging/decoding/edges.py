@@ -1,8 +1,8 @@
-"""Fills the strip at the frame's edge into which drift has brought a part of the mask that was never calibrated.
+"""Fills the strip at the frame's edge into which drift has brought an uncalibrated part of the mask.
 
 The light there has passed an unknown code. Over a few pixels the code averages out, so the strip is given a
-plain grey mask and a smoothed measurement. It comes out soft and motion-blurred, but in the right place and at
-the right brightness. On 128x128 frames with a drift of 5 pixels, that is 1 to 6 dB better than closing it.
+plain grey mask and a smoothed measurement. It comes out soft and motion-blurred, but in the right place and
+at the right brightness, which a solver cannot achieve for a strip that is simply closed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A solver's result on its way out: checked, scaled, and unpacked in one pass, straight to where it is wanted."""
+"""A solver's result, which one pass checks, scales and unpacks straight to where it is wanted."""
 
 from __future__ import annotations
 

@@ -151,7 +151,7 @@ def _moved_mask(camera: Camera, index: int, pose: Pose) -> tuple[np.ndarray, Edg
         return solver_mask(camera, index), None
     mask, is_known = moved(patterns_of(camera, index), pose), known_area(pose, camera.size, _EDGE_SLACK)
     rows, columns = np.nonzero(~is_known)
-    # The strip is as open as the mask beside it, which `moved` has repeated there, since a border may be dark.
+    # A border may be dark, so the strip is as open as the mask beside it, which `moved` has repeated there.
     for side in np.unique(sides := 4 * rows // camera.size[0] * 4 + 4 * columns // camera.size[1]):
         part = ..., rows[sides == side], columns[sides == side]
         mask[part] = mask[part].mean(axis=(1, 2), keepdims=True)

@@ -21,8 +21,8 @@ _LEAST_WRAPPED, _LEAST_TELLING = 8, 14
 
 SWAPPED_BYTES = "its bytes seem to be swapped; check the byte order of the file, or the pixel `format`"
 _FOREIGN = (
-    "no trace of the mask shows where the light is. The mask may be another camera's or another day's, or have "
-    "its axes in another order; or these are ordinary frames, which were never coded and summed"
+    "no trace of the mask shows where the light is. The mask may be another camera's or another day's, or "
+    "have its axes in another order; or these are ordinary frames, which were never coded and summed"
 )
 _FAINT = (
     "the mask's pattern is much fainter than it should be. The optics may have lost focus, the mask may be "
@@ -123,7 +123,8 @@ def unused_patterns(lit: LitSubframes, before: LitSubframes | None, length: int)
         return "each frame has passed just one of the mask's patterns; sum each exposure's frames into one"
     cure = f"set `subframes: {lit.count}` (-T {lit.count})"
     if lit.first:
-        return f"the mask has {length} patterns, but each exposure takes the next {lit.count}; {cure} and `order: cycle`"
+        cure += " and `order: cycle`"
+        return f"the mask has {length} patterns, but each exposure takes the next {lit.count}; {cure}"
     return f"the mask has {length} patterns, but the exposure used only the first {lit.count}; {cure}"
 
 
@@ -164,7 +165,8 @@ def cause_of(fit: Fit, counts: np.ndarray, brightness: np.ndarray, follows: bool
             if turned or not follows:
                 return f"it seems to be {' and '.join(turned + shifted)}; `subframes calibrate` corrects that"
     if padding := _row_padding(fit, counts):
-        return f"its rows seem to be {abs(padding)} pixels {'longer' if padding > 0 else 'shorter'} than they were read; set `stride`"
+        length = f"{abs(padding)} pixels {'longer' if padding > 0 else 'shorter'}"
+        return f"its rows seem to be {length} than they were read; check the width and the `stride`"
     if cause := wrapped_sums(fit):
         return cause
     return _FAINT if fit.trace > SIGNIFICANT else _FOREIGN if _has_scene(fit) else _NOISE

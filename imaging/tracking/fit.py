@@ -2,8 +2,8 @@
 
 Where the scene is smooth and still, `light = offset + brightness * S`, with S the mask's sum over time. So in
 a cell with mean light m and mean sum s, `detail(light) = contrast * (m - offset) / s * detail(S)`. The right
-mask has a contrast of 1. Motion and the scene's own texture are noise, so each cell is weighted by the inverse
-of its own unexplained variance. A solver's residual would prove nothing, since any mask fits the data.
+mask has a contrast of 1. Motion and the scene's own texture are noise, so each cell is weighted by the
+inverse of its own unexplained variance. A solver's residual would prove nothing, since any mask fits.
 """
 
 from __future__ import annotations

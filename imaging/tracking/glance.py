@@ -21,7 +21,7 @@ class Glance:
         self.likeness, self._level = self._measured(fit.sample.counts[0, chosen], fit.index)
 
     def has_changed(self, counts: np.ndarray, index: int) -> bool:
-        """Whether `counts`, `(planes, buckets, H, W)`, match mask number `index` worse, or differ in light."""
+        """Whether `counts`, `(planes, buckets, H, W)`, match mask `index` worse, or differ in light."""
         likeness, level = self._measured(self._sampler.count_cells(counts[:, :1], self._corners)[0], index)
         has_faded = self.likeness - likeness > 0.03 + 0.5 * self.likeness * (1 - self.likeness)
         return has_faded or abs(level - self._level) > 0.5 * min(level, self._level) or np.isnan(likeness)
