@@ -20,7 +20,7 @@ from subframes.process import available_cores
 Result = TypeVar("Result")
 
 # Each thread has a solver of its own, which larger frames have no memory for.
-_MOST_MASK_VALUES = 2**22
+_MOST_MASK_VALUES = 2**20
 
 
 def pool_size(camera: Camera, settings: SolverSettings) -> int:

@@ -23,6 +23,8 @@ from subframes.imaging.tracking.warp import known_area, moved
 from subframes.logs import log
 
 _NEVER_SATURATED = 1e4
+# With fewer steps than this, a method may still be swinging towards its result, as the user asked.
+_FEW_STEPS = 10
 # In pixels. Where the mask has come in from further beyond its calibrated edge, it is not known.
 _EDGE_SLACK = 0.25
 _MOST_CACHED_BYTES = 2**28
@@ -69,7 +71,8 @@ class MeasurementSolver:
         self.description = self._solver.description
         is_reversed = camera.order == "alternate" and state.position == 1
         solution = Solution(camera, sequence, results, white, is_reversed, self.description)
-        if has_diverged(results[0], scaled, mask.power):
+        is_cut_short = (self._settings.steps or _FEW_STEPS) < _FEW_STEPS
+        if not is_cut_short and has_diverged(results[0], scaled, mask.power):
             self._solver.forget()
             if self._settings.method != "auto" or posterior:
                 raise solution.diverged()

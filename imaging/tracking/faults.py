@@ -142,7 +142,8 @@ def is_dark_frame(fit: Fit) -> bool:
 
 def is_refuted(fit: Fit) -> bool:
     """Whether the mask's texture is surely missing from a measurement that should have it."""
-    as_stated, free = (value[0] + 3 * error[0] for value, error in (fit.contrast, fit.free_contrast))
+    as_stated = fit.contrast.value[0] + 3 * fit.contrast.error[0]
+    free = fit.free_contrast.value[0] + 2.5 * fit.free_contrast.error[0]
     if as_stated > LEAST_CONTRAST or fit.telling_blocks < _LEAST_TELLING:
         return False
     if fit.plain_contrast.value[0] + fit.plain_contrast.error[0] > LEAST_CONTRAST:

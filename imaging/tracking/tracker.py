@@ -195,7 +195,10 @@ class Tracker:
                 near := start.at(pose=pose)
             ).trace > SIGNIFICANT:
                 found = drift.refined(near, fit.pose)
-                best = found if found.advantage_over(best) > SIGNIFICANT and found.improves_on(best) else best
+                # Among a thousand shifts, one matches a smooth mask somewhat by chance.
+                is_convincing = _is_good(found) or found.explained > 0.5
+                if is_convincing and found.advantage_over(best) > SIGNIFICANT and found.improves_on(best):
+                    best = found
             if best is not fit and _is_good(best):
                 break
         return best
