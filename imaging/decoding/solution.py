@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from numpy import float32
 from numpy.lib.stride_tricks import as_strided
 
 from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.jit import kernel, subroutine
 from subframes.imaging.solvers.base import Tile
 
-# Unlike the solvers' kernels, these must see NaN.
-_OPTIONS = {"nogil": True, "fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy"}
 _SAMPLES = 2**13
 
 
@@ -40,7 +38,7 @@ class Solution:
 
         Its shape is the camera's `solved_shape`, or has fewer subframes. Result 1 is the deviation.
         """
-        planes, total = out.reshape(len(out), -1, *out.shape[-2:]), 0.0
+        planes, highest = out.reshape(len(out), -1, *out.shape[-2:]), 0
         # A video run backwards is still a video, so one mask serves both directions.
         direction = -1 if self.is_reversed else 1
         sources = [(tile, *_flattened(tile.frames[::direction][first:])) for tile in self.results[result]]
@@ -49,8 +47,11 @@ class Solution:
         for begin in range(0, len(out), step):
             for tile, values, start, strides in sources:
                 place = begin, begin + step, tile.plane, tile.top, tile.left, *tile.frames.shape[1:]
-                total += _scale_into(values, start, strides, self.white[tile.plane], planes, place)
-        if not math.isfinite(total):
+                bits = _scale_into(values, start, strides, self.white[tile.plane], planes, place)
+                highest = max(highest, bits)
+        if not float(np.int32(highest).view(float32)) * float(self.white.max()) <= float(
+            np.finfo(float32).max
+        ):
             raise self.diverged()
         return out
 
@@ -93,39 +94,35 @@ def _flattened(frames: np.ndarray) -> tuple[np.ndarray, int, tuple[int, ...]]:
     return values, -sum(min(reach, 0) for reach in reaches), strides
 
 
-@numba.njit(inline="always", **_OPTIONS)
-def _scale_row(source: np.ndarray, step: int, scale: float, target: np.ndarray) -> float:
-    total, last = float32(0), len(target) - 1
+@subroutine
+def _scale_row(source: np.ndarray, step: int, scale: float, target: np.ndarray) -> int:
+    highest, last = np.int32(0), len(target) - 1
     for x in range(len(target)):
-        value = scale * source[np.uintp(step * x if step > 0 else -step * (last - x))]
-        target[x] = value
-        total += value * float32(0)
-    return total
+        value = source[np.uintp(step * x if step > 0 else -step * (last - x))]
+        target[x] = scale * value
+        highest = max(highest, np.int32(float32(value).view(np.int32) & np.int32(0x7FFFFFFF)))
+    return highest
 
 
-@numba.njit(cache=True, **_OPTIONS)
+@kernel
 def _scale_into(
-    values: np.ndarray,
-    start: int,
-    strides: tuple[int, ...],
-    scale: float,
-    out: np.ndarray,
-    place: tuple[int, ...],
-) -> float:
-    """Returns NaN if any value that it wrote is not finite, and otherwise 0."""
+    values: np.ndarray, start: int, strides: tuple, scale: float, out: np.ndarray, place: tuple
+) -> int:
+    """Returns the bits of the largest magnitude that it read, since a kernel cannot compare with NaN."""
     first, end, plane, top, left, height, width = place
-    step, total = strides[2], 0.0
+    step, highest = strides[2], np.int32(0)
     for t in range(first, end):
         for y in range(height):
             source = values[start + t * strides[0] + y * strides[1] + min(step, 0) * (width - 1) :]
             target = out[t, plane, top + y][left : left + width]
             # A constant step lets the loop vectorise.
             if step == 1:
-                total += _scale_row(source, 1, scale, target)
+                bits = _scale_row(source, 1, scale, target)
             elif step == 2:
-                total += _scale_row(source, 2, scale, target)
+                bits = _scale_row(source, 2, scale, target)
             elif step == -2:
-                total += _scale_row(source, -2, scale, target)
+                bits = _scale_row(source, -2, scale, target)
             else:
-                total += _scale_row(source, step, scale, target)
-    return total
+                bits = _scale_row(source, step, scale, target)
+            highest = max(highest, bits)
+    return highest

@@ -60,10 +60,8 @@ def test_the_colour_graph_gives_back_the_scene_and_overwrites_nothing(folder):
     (folder / "video/000007.mp4").write_text("an earlier take")
     capture = {"capture": {"type": "capture.simulate", "measurements": 2, "bits": 12}}
     run_nodes(folder, capture | COLOUR | video("demosaic"), bayer="BGGR", black=64)
-    frames, truth = (
-        np.stack(list(read_video(folder / "video/000008.mp4", True))),
-        scene_frames(16, (192, 192), True),
-    )
+    (written,) = {*(folder / "video").glob("*.mp4")} - {folder / "video/000007.mp4"}
+    frames, truth = np.stack(list(read_video(written, True))), scene_frames(16, (192, 192), True)
     assert psnr(frames, truth).mean() > 21
     assert np.abs(frames.mean(axis=(0, 1, 2)) - truth.mean(axis=(0, 1, 2))).max() < 3
     assert (folder / "video/000007.mp4").read_text() == "an earlier take"
