@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from subframes.errors import InputError, RunError
+from subframes.imaging.batch.convert import render
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.decoder import Decoded, Decoder
 from subframes.imaging.files.frame_writer import FrameFile
@@ -21,7 +22,8 @@ from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.recordings.raw.index import Catalog
 from subframes.imaging.recordings.raw.stored_camera import camera_in, camera_key, same_settings
-from subframes.imaging.recordings.video.gaps import VideoFolder, VideoSegment, sequence_range
+from subframes.imaging.recordings.video.gaps import VideoFolder, VideoSegment
+from subframes.imaging.recordings.video.segments import sequence_range
 from subframes.imaging.solvers.settings import SolverSettings
 
 _Line = dict[str, Any]
@@ -57,13 +59,13 @@ class Filler:
             return 0
         if segment.filled_path.exists() or sidecar_path(segment.filled_path).exists():
             raise InputError(f"{segment.filled_path} is in the way of the filled segment; move it")
-        video = VideoSettings(**description["video"])
+        video = _video_settings(description)
         description |= {"name": segment.filled_path.name}
-        shape = tuple(description.pop("frame_shape"))
-        file = FrameFile(segment.partial_path, shape, description, video=video)
-        description["frame_shape"] = shape
+        shape, display = tuple(description["frame_shape"]), ToneMapper(DisplaySettings(), "linear")
+        file = FrameFile(segment.partial_path, shape, description, video=video, display=display)
+        file.display = None  # That only gave the video its colour tags. Frames arrive mapped.
         try:
-            old = read_video(segment.path, len(shape) == 3)
+            old = read_video(segment.path, len(shape) == 3, depth=video.depth)
             copies = _copies(old, segment, description, kept)
             added = self._write(file, segment, description, lines, copies, on_solved)
             file.close()
@@ -84,7 +86,8 @@ class Filler:
     ) -> int:
         kept = [line for line in lines if "gap" not in line]
         listed_gaps = [line for line in lines if "gap" in line]
-        expected, added = segment.first, 0
+        expected, added, camera = segment.first, 0, description.get("camera", {})
+        video = _video_settings(description)
 
         def skip_to(sequence: int) -> None:
             if sequence > expected:
@@ -100,10 +103,10 @@ class Filler:
             for result in self._decoded(segment, gap, description, neighbour):
                 skip_to(result.measurement.sequence)
                 display = display or _display_like(neighbour, result.camera)
-                frames = result.frames(display)
-                file.append(
-                    frames, result.measurement.sequence, result.notes | display.notes | {"filled": True}
-                )
+                (frames,), notes = render(result, display, video)
+                if not same_settings(camera, result.camera.settings):  # A reload changed it within the gap.
+                    camera, notes = result.camera.settings, notes | result.camera.timing
+                file.append(frames, result.measurement.sequence, notes | {"filled": True})
                 expected, added = result.measurement.end, added + 1
                 on_solved()
             if after:
@@ -161,6 +164,11 @@ class Filler:
                     )
             if entry.end >= end:
                 return
+
+
+def _video_settings(description: _Line) -> VideoSettings:
+    """The first release stored 8 bits, and did not say so."""
+    return VideoSettings(**{"bits": 8} | description["video"])
 
 
 def _gaps(segment: VideoSegment, kept: list[_Line]) -> list[range]:

@@ -23,6 +23,7 @@ State = Literal["pending", "done", "given up"]
 FOLDERS: dict[State, str] = {"given up": "events/given-up", "done": "events/done", "pending": "events"}
 MOST_FINISHED = 10_000
 """The files of so many events stay in each finished state. Raw segments hold a copy of their own events."""
+_AGAIN = ".again-"
 _FILE_NAME = re.compile(r"([^.].*)-([0-9]{12})\.json")
 
 
@@ -124,6 +125,22 @@ def finish_event(recording: Path, event_id: str, state: State = "done") -> bool:
         with suppress(FileNotFoundError):
             path.unlink()
     return True
+
+
+def ask_again(recording: Path, event_id: str) -> None:
+    """Asks the running trigger to send a pending event once more. Failing that, the next start does."""
+    with suppress(OSError):
+        (recording / "events" / f"{_AGAIN}{Path(event_id).name}").touch()
+
+
+def take_requests(recording: Path) -> list[Event]:
+    """The pending events that `ask_again` has named since the last call."""
+    ids = []
+    with suppress(OSError):
+        for name in sorted(x for x in file_names(recording / "events") if x.startswith(_AGAIN)):
+            (recording / "events" / name).unlink()
+            ids.append(name.removeprefix(_AGAIN))
+    return list(read_events(recording, "pending", ids))
 
 
 def forget_oldest_events(recording: Path) -> None:

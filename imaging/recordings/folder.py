@@ -15,7 +15,6 @@ from typing import Any, BinaryIO
 
 from subframes.errors import InputError
 from subframes.imaging.files.atomic import exclusive_lock, is_open_at, nearest_existing
-from subframes.imaging.files.atomic import sync as sync
 
 _LOCK_NAME, _COUNTER_NAME = ".subframes-recorder", ".subframes-number"
 _NUMBER = re.compile(r"[0-9]{6,}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from threading import Event, Thread
 
 from subframes.errors import InputError
@@ -35,7 +36,8 @@ class Housekeeper:
         self._is_stopping = False
         self._failure: str | None = None
         self._busy_since: float | None = None
-        self._thread = Thread(target=self._repeat, name=name, daemon=True)
+        # The context names the node in the log.
+        self._thread = Thread(target=copy_context().run, args=[self._repeat], name=name, daemon=True)
         self._thread.start()
 
     @property

@@ -31,7 +31,6 @@ from subframes.pipeline.streams import Gap, Header, Message
 from subframes.settings import Duration
 
 _RETRY_SECONDS = 1.0
-_DEPTH = 8
 
 
 class RecordVideo(FrameRecorder):
@@ -44,7 +43,6 @@ class RecordVideo(FrameRecorder):
         """On the sensor's clock."""
 
     params: Params
-    prefers = specs.DISPLAY_SUBFRAMES
     core_share = 0.5
     writes = ("directory",)
     _recorder: VideoRecorder | None = None
@@ -52,7 +50,7 @@ class RecordVideo(FrameRecorder):
     @classmethod
     def preferred_kind(cls, params: Params) -> str | None:
         """Display frames have 8 bits, so a deeper video needs linear ones."""
-        return specs.DISPLAY_SUBFRAMES if _DEPTH == 8 else None
+        return specs.DISPLAY_SUBFRAMES if params.depth == 8 else None
 
     def describe(self) -> None:
         if (len(self.frame_shape) != 2 and self.frame_shape[2:] != (3,)) or "planes" in self.input.kind:
@@ -72,15 +70,22 @@ class RecordVideo(FrameRecorder):
         params, spec = self.params, self.input
         # This loads the encoder's libraries now, so that the first measurement does not wait for them.
         shape = (16, 16, *self.frame_shape[2:])
-        VideoEncoder(shape, params).encode(np.zeros((1, *shape), f"u{_DEPTH // 8}"))
+        VideoEncoder(shape, params).encode(np.zeros((1, *shape), f"u{params.depth // 8}"))
         self._failures = (OSError, InputError, av.FFmpegError)
         is_counts = spec.kind == specs.MEASUREMENTS and spec.dtype in ("uint8", "uint16")
-        is_final = spec.kind == specs.DISPLAY_SUBFRAMES or (is_counts and _DEPTH == 16 and not params.scale)
+        is_final = spec.kind == specs.DISPLAY_SUBFRAMES or (
+            is_counts and params.depth == 16 and not params.scale
+        )
         self._display = None if is_final else specs.display_for(spec, params.scale)
+        if self._display and self._display.is_adaptive and spec.parts > 1:
+            # The scale must suit the brightest subframe, whichever part that is in.
+            self.whole = np.empty((self.description["frames_per_measurement"], *self.frame_shape), spec.dtype)
         self._first = 0
-        self._retry_at: float | None = None
+        self._retry_at = 0.0
         folder, suffix = folder_of(self, params, describe_video), CODEC_SUFFIXES[params.codec][0]
-        self._recorder = VideoRecorder(folder, params, self.context.name, suffix, self._open_file)
+        self._recorder = VideoRecorder(
+            folder, params, self.context.name, self.context.run, suffix, self._open_file
+        )
         try:
             self._recorder.prepare()
         except OSError as error:
@@ -91,16 +96,16 @@ class RecordVideo(FrameRecorder):
     def process(self, message: Message, outputs: Outputs) -> None:
         assert self._recorder
         header, is_stored = message.header, False
-        if self._retry_at is None or (header.part == 0 and time.monotonic() >= self._retry_at):
+        if self.can_write or (header.part == 0 and time.monotonic() >= self._retry_at) or self._is_in_step:
             with self._outlasting_failure():
                 super().process(message, outputs)
                 is_stored = True
-        if is_stored and self._retry_at is not None:
-            self._retry_at = None
-            outputs.report(None, "write")
+        if is_stored and not self.can_write and self._recorder.file:
+            self._resume()
         elif not is_stored and header.part == self.input.parts - 1:
             outputs.drop()
-            if "event" not in header.notes:  # An event stays pending, and is decoded whole at the next start.
+            self.note_lost_event(header)
+            if "event" not in header.notes:
                 self._recorder.skip(header.sequence, 1, self.context.name)
 
     def file_for(self, header: Header) -> FrameFile:
@@ -114,13 +119,6 @@ class RecordVideo(FrameRecorder):
             self._first = self._first if recorder.file else header.sequence
         return recorder.segment({"event": event} if event else {})
 
-    def prepared(self, frames: np.ndarray, header: Header) -> tuple[np.ndarray, dict[str, Any]]:
-        if not self._display:
-            return frames, {}
-        if header.part == 0:
-            self._display.update(frames)
-        return self._display.encode(frames), self._display.notes
-
     def skip(self, gap: Gap) -> None:
         assert self._recorder
         with self._outlasting_failure():
@@ -131,13 +129,12 @@ class RecordVideo(FrameRecorder):
         if not self._recorder.file:  # Between events too, a missing disk shows and retention goes on.
             with self._outlasting_failure():
                 self._recorder.prepare()
-                if self._retry_at is not None:
+                if not self.can_write:
                     self._recorder.check_writable()
-                    self._retry_at = None
-                    self.outputs.report(None, "write")
+                    self._resume()
         for key, problem in self._recorder.problems().items():
             self.outputs.report(problem, key)
-        self.show_disk()
+        super().tick()
 
     def end_event(self) -> None:
         assert self._recorder
@@ -166,6 +163,7 @@ class RecordVideo(FrameRecorder):
             self.description | about | {"video": video},
             video=self.params,
             threads=self.context.threads,
+            display=self._display,
         )
 
     @contextmanager
@@ -175,10 +173,15 @@ class RecordVideo(FrameRecorder):
         except self._failures as error:
             self._fail(error)
 
+    def _resume(self) -> None:
+        self.can_write = True
+        self.outputs.report(None, "write")
+
     def _fail(self, error: Exception) -> None:
         assert self._recorder
         if not self.context.behind_live_source:
             raise error
         self._recorder.abandon_segment()
-        self._retry_at, self._event, self._is_in_step = time.monotonic() + _RETRY_SECONDS, None, False
+        self.can_write, self._retry_at = False, time.monotonic() + _RETRY_SECONDS
+        self._event, self._is_in_step = None, False
         self.outputs.report(f"cannot write to {self.params.directory}: {describe_error(error)}", "write")

@@ -35,17 +35,21 @@ class EventFiles:
         if self.is_idle and self._unsaved:
             self._latest = self._writer.submit(self._write, {})
 
-    def settle(self, event: Event, state: State) -> None:
-        """Notes the event's last state, in case it could not be saved as pending."""
-        self._latest = self._writer.submit(self._settle, event, state)
+    def finish(self, event: Event, state: State) -> None:
+        """Ends the event's wait. It leaves a file even if the pending one has gone with its folder."""
+        self._latest = self._writer.submit(self._finish, event, state)
+
+    def forget_unsaved(self, event: Event) -> None:
+        """An event that has been decoded before it could be saved must not turn up as pending later."""
+        self._latest = self._writer.submit(
+            lambda: self._finish(event, "done") if event.id in self._unsaved else None
+        )
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _settle(self, event: Event, state: State) -> None:
-        if event.id in self._unsaved or (
-            state == "given up" and not finish_event(self.recording, event.id, state)
-        ):
+    def _finish(self, event: Event, state: State) -> None:
+        if not finish_event(self.recording, event.id, state) or event.id in self._unsaved:
             self._write({event.id: (event, state)})
 
     def _write(self, events: dict[str, tuple[Event, State]]) -> None:

@@ -15,7 +15,10 @@ from subframes.imaging.recordings.folder import mount_point_of
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
 from subframes.nodes import specs
+from subframes.nodes.record.array import RecordArray
+from subframes.nodes.record.base import mount_for
 from subframes.nodes.record.raw import RecordRaw
+from subframes.nodes.record.video import RecordVideo
 from subframes.nodes.trigger.event_files import EventFiles
 from subframes.nodes.trigger.readers import EventFeed, FeedFromMemory, FeedFromRecording
 from subframes.pipeline import node
@@ -54,7 +57,7 @@ class Trigger(node.Node):
             )
         recorder = next((x for x in context.siblings if isinstance(x, RecordRaw.Params)), None)
         if recorder:
-            mount = recorder.mount or mount_point_of(recorder.directory)
+            mount = mount_for(self, recorder.directory, recorder.mount) or mount_point_of(recorder.directory)
             context.planned |= {"recording": str(recorder.directory), "mount": str(mount)}
         if context.behind_live_source:
             if not recorder:
@@ -63,6 +66,8 @@ class Trigger(node.Node):
                     "a live event is a range of the raw recording; add a `record.raw` with this input",
                 )
             meta["recording"] = str(recorder.directory)
+            recorders = (RecordVideo.Params, RecordArray.Params)
+            context.planned["is_stored"] = any(isinstance(x, recorders) for x in context.peers.values())
             choices = [x.check_mask for x in context.peers.values() if isinstance(x, SolverSettings)]
             wanted = self.params.check_mask
             context.planned["check_mask"] = any(choices or [True]) if wanted is None else wanted
@@ -88,7 +93,9 @@ class Trigger(node.Node):
             else None
         )
         self._feed: EventFeed = (
-            FeedFromRecording(self._files, self.context.run, camera, self.output.dtype, self.outputs)
+            FeedFromRecording(
+                self._files, self.context.run, camera, self.output.dtype, self.outputs, planned["is_stored"]
+            )
             if self._files and self.context.behind_live_source
             else FeedFromMemory(self._before, self._files, self.outputs)
         )

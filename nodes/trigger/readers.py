@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ import numpy as np
 from subframes.errors import InputError
 from subframes.formats import NewerFormatError
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.recordings.events import Event, event_path, events_within, read_events
+from subframes.imaging.recordings.events import Event, event_path, events_within, read_events, take_requests
 from subframes.imaging.recordings.raw.format import NOT_ON_DISK, Missing
 from subframes.imaging.recordings.raw.index import Catalog
 from subframes.imaging.recordings.raw.stored_camera import camera_key, describe_camera
@@ -25,6 +25,7 @@ from subframes.pipeline.streams import Gap, Header, Message
 _PATIENCE_SECONDS = 3.0
 _MEMORY_SECONDS = 60.0
 _POLL_SECONDS = 0.02
+_MOST_REPEATS = 3
 
 
 class EventFeed(Protocol):
@@ -122,7 +123,11 @@ class FeedFromMemory:
 class FeedFromRecording:
     """Behind a live source. It reads events back from the raw recording, at its consumers' pace."""
 
-    def __init__(self, files: EventFiles, run: str, camera: Camera, dtype: str, outputs: Outputs) -> None:
+    def __init__(
+        self, files: EventFiles, run: str, camera: Camera, dtype: str, outputs: Outputs, is_stored: bool
+    ) -> None:
+        """If the clips are stored by a recorder, that ends each event's wait. Otherwise, sending it does."""
+        self._is_stored, self._repeats = is_stored, Counter[str]()
         self._files, self._folder, self._run, self._outputs = files, files.recording, run, outputs
         self._camera_key = camera_key(describe_camera(camera, dtype))
         self._lead = max(1, round(camera.fps))
@@ -152,6 +157,12 @@ class FeedFromRecording:
         self._files.save(event)
 
     def work_off(self) -> None:
+        for event in take_requests(self._folder):
+            self._repeats[event.id] += 1
+            if self._repeats[event.id] > _MOST_REPEATS:
+                self._give_up(event, "its recorder has failed on it again and again")
+            elif all(event.id != other.id for other in self._waiting):
+                self._waiting.append(event)
         self._send_what_fits()
         self._files.retry()
         self._outputs.show(events_pending=len(self._waiting), events_given_up=self._given_up or None)
@@ -193,16 +204,20 @@ class FeedFromRecording:
                 if event is self._open or not event_path(self._folder, event.id, "given up").exists():
                     yield from self._feed_event(event)
                 else:
-                    self._files.settle(event, "given up")
+                    self._files.finish(event, "given up")
                 self._waiting.popleft()
             yield bool(self._waiting)
 
     def _feed_event(self, event: Event) -> Iterator[bool]:
-        clip, dropped_at = _Clip(event, self._outputs), NOT_ON_DISK
+        clip, dropped_at, reached = _Clip(event, self._outputs), NOT_ON_DISK, 0
         obstacle = "the raw recording holds nothing of it"
         for found in self._catalog.follow(event.run, event.first):
             if found is None:
-                if event.run != self._run or self._is_over:
+                if (
+                    event.run != self._run
+                    or self._is_over
+                    or (reached >= event.end and event is not self._open)
+                ):
                     break
                 yield False
                 continue
@@ -221,19 +236,21 @@ class FeedFromRecording:
                 clip.add(entry.data, Header(entry.sequence, 0, *times, entry.notes), dropped_at)
                 dropped_at = NOT_ON_DISK
                 yield True
-            if entry.end >= event.end and event is not self._open:
+            if (reached := entry.end) >= event.end and event is not self._open:
                 break
         if clip.is_empty:
             self._give_up(event, obstacle)
             return
-        self._files.settle(event, "done")
+        self._files.forget_unsaved(event)
         # The clip's recorder ends the event's wait, and a late save would make it wait again.
         while not (self._files.is_idle and self._outputs.has_room()):
             yield False
         clip.close()
+        if not self._is_stored:
+            self._files.finish(event, "done")
 
     def _give_up(self, event: Event, cause: str) -> None:
-        self._files.settle(event, "given up")
+        self._files.finish(event, "given up")
         self._given_up, self._gave_up_at = self._given_up + 1, time.monotonic()
         log.error("gave up an event", clip=event.id, cause=cause)
         self._outputs.report(f"an event got no clip: {cause}", "events")

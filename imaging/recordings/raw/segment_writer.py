@@ -24,15 +24,9 @@ from subframes.imaging.recordings.folder import RecordingFolder, file_names
 from subframes.imaging.recordings.raw import format as raw_format
 from subframes.imaging.recordings.raw.format import OPEN_SUFFIX, OWN_NAME, Entry, Measurement
 from subframes.imaging.recordings.raw.segment_reader import Segment, holds_any_chunk
-from subframes.imaging.recordings.raw.stored_camera import packed_arrays
 from subframes.logs import log
 
 Compression = Literal["none", "zstd"]
-
-
-def packed_mask(mask: np.ndarray) -> bytes:
-    """An `.npz` that holds only `mask`."""
-    return packed_arrays({"mask": mask})
 
 
 class SegmentWriter:

@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import groupby, islice
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from subframes.errors import InputError
-from subframes.imaging.files.sidecar import read_sidecar, sidecar_path
+from subframes.imaging.files.sidecar import sidecar_lines, sidecar_path
 from subframes.imaging.recordings.folder import segment_number
 from subframes.imaging.recordings.video.segments import OWN_NAME, closed_name, describe_video, video_names
 
@@ -94,10 +94,6 @@ def _version_of(sidecar: Path) -> tuple[int, int] | None:
     return None
 
 
-def _lines(path: Path) -> Generator[dict[str, Any], None, None]:
-    yield from read_sidecar(sidecar_path(path))
-
-
 def _event_of(path: Path) -> str | None:
     with suppress(OSError, InputError):
         return describe_video(path).get("event") if _version_of(sidecar_path(path)) else None
@@ -112,7 +108,7 @@ def _facts(path: Path, version: tuple[int, int] | None) -> dict[str, Any]:
     marks = []
     with (
         suppress(OSError, InputError, TypeError, KeyError),
-        closing(_lines(path)) as lines,
+        closing(sidecar_lines(sidecar_path(path))) as lines,
     ):
         description, first = next(lines), None
         facts |= {"run": description.get("run"), "event": description.get("event"), "frames": 0}

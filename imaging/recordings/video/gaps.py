@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from subframes.errors import InputError
 from subframes.formats import NewerFormatError
@@ -23,6 +22,7 @@ from subframes.imaging.recordings.video.segments import (
     describe_video,
     recover_videos,
     remove_video,
+    sequence_range,
     video_names,
 )
 
@@ -118,12 +118,6 @@ class VideoFolder:
             versions = (_read_segment(self._path / name) for name in reversed(list(names)))
             if segment := next(filter(None, versions), None):
                 yield segment
-
-
-def sequence_range(line: dict[str, Any]) -> range:
-    """The sequence numbers that a line of a sidecar accounts for."""
-    first = line["gap" if "gap" in line else "sequence"]
-    return range(first, first + (line["length"] if "gap" in line else 1))
 
 
 def _read_segment(path: Path) -> VideoSegment | None:

@@ -34,12 +34,13 @@ class VideoRecorder:
         folder: RecordingFolder,
         limits: RetentionSettings,
         node: str,
+        run: str,
         suffix: str,
         open_file: Callable[[Path, dict[str, Any]], FrameFile],
     ) -> None:
         """`open_file` starts a video at a path, with further keys for its description."""
         self._folder, self._limits, self._node = folder, limits, node
-        self._suffix, self._open_file = suffix, open_file
+        self._run, self._suffix, self._open_file = run, suffix, open_file
         self._retention = Retention(limits, Inventory(folder.path, VIDEO_SEGMENTS))
         self._housekeeper: Housekeeper | None = None
         self._needs_recovery = True
@@ -54,7 +55,9 @@ class VideoRecorder:
         if self._limits.is_limited and not self._housekeeper:
             self._housekeeper = Housekeeper("retention", self._keep_house)
         if self._needs_recovery:
-            recover_videos(self._folder, self._node)
+            lost, waiting, self._gaps = recover_videos(self._folder, self._node), self._gaps, []
+            for gap in [*((x.start, len(x), self._node) for run, x in lost if run == self._run), *waiting]:
+                self.skip(*gap)
             self._needs_recovery = False
 
     def check_writable(self) -> None:
@@ -71,6 +74,7 @@ class VideoRecorder:
         """The open segment, or else a new one with `about` in its description."""
         if not self.file:
             self.prepare()
+            self.check_writable()  # An encoder holds frames back, and would seem to succeed for a while.
             path = claim_first_free(filter(_is_free, map(self._path_of, count(self._folder.next_number))))
             self._folder.next_number, self._needs_recovery = segment_number(path.name), True
             self._folder.use_number()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,12 @@ def describe_video(path: Path) -> dict[str, Any]:
 VIDEO_SEGMENTS = SegmentKind(OWN_NAME, describe_video, has_sidecar=True)
 
 
+def sequence_range(line: dict[str, Any]) -> range:
+    """The sequence numbers that a line of a sidecar accounts for."""
+    first = line["gap" if "gap" in line else "sequence"]
+    return range(first, first + (line["length"] if "gap" in line else 1))
+
+
 def seal(path: Path, mark: str = ".") -> Path:
     """Gives an `.open.` video its final name, once it is on the disk. It replaces no file."""
     closed = path.with_name(path.name.replace(".open.", mark))
@@ -56,22 +63,30 @@ def remove_video(path: Path) -> None:
     sidecar_path(path).unlink(missing_ok=True)
 
 
-def recover_videos(folder: RecordingFolder, place: str) -> None:
+def recover_videos(folder: RecordingFolder, place: str) -> list[tuple[str, range]]:
     """Closes the segments that were left open. No damage in them keeps a recorder from starting.
 
-    What the encoder still held when it died becomes a gap in the sidecar, dropped at `place`.
+    What the encoder still held when it died becomes a gap in the sidecar, dropped at `place`. A segment
+    with no frame is removed, and the run and the sequence numbers that it listed are returned.
     """
+    lost = []
     for name in video_names(folder.path):
         if ".open." in name:
             try:
-                if not _recover(folder.path / name, place):
+                if not _recover(path := folder.path / name, place):
+                    with suppress(InputError, FileNotFoundError):
+                        description, *lines = read_sidecar(sidecar_path(path))
+                        own = [line for line in lines if "event" not in description]
+                        lost += [(description.get("run", ""), sequence_range(line)) for line in own]
+                    remove_video(path)
                     folder.give_back(segment_number(name))
             except (OSError, NewerFormatError) as error:
                 log.warning("leaving a segment open", cause=str(error))
+    return lost
 
 
 def _recover(path: Path, place: str) -> bool:
-    """Returns whether anything is left of it."""
+    """Returns False, and does nothing, if it holds no frame."""
     from subframes.imaging.files.video.reader import count_video_frames
 
     closed = path.with_name(closed_name(path.name))
@@ -83,7 +98,6 @@ def _recover(path: Path, place: str) -> bool:
     except InputError:
         frames = 0
     if not frames and path.stat().st_size < _HEADER_BYTES:
-        remove_video(path)
         return False
     try:
         description, *lines = read_sidecar(sidecar_path(path))
