@@ -75,8 +75,8 @@ class Trigger(node.Node):
 
     def start(self) -> None:
         # These are imported here, since the supervisor needs no SciPy.
-        from subframes.imaging.analysis.mask_check import MaskMonitor
         from subframes.imaging.analysis.motion import MotionDetector
+        from subframes.imaging.tracking.monitor import MaskMonitor
 
         camera, settings, planned = specs.camera_of(self.output), self.params, self.context.planned
         self._fps = camera.fps

@@ -354,7 +354,7 @@ class Recording:
                 for number in run:
                     expected = self._read_labels(number, origin, expected, labels)
         for array in labels[:3]:
-            array.flags.writeable = False  # type: ignore[attr-defined]
+            array.flags.writeable = False
         return labels
 
     def _read_labels(self, number: int, origin: int, expected: int | None, into: _Labels) -> int | None:

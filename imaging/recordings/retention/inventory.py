@@ -87,11 +87,18 @@ class Inventory:
         while self._unread and time.thread_time() < deadline:
             name, (size, modified) = self._unread.popitem()
             if about := self._own_description(name):
-                clock = sys.intern(str(about.get("boot"))), about.get("boot_seconds", 0)
-                place = sys.intern(str(about.get("run"))), about.get("first", 0), "event" in about
-                insort(
-                    self.segments, ClosedSegment(segment_number(name), name, size, modified, *clock, *place)
+                segment = ClosedSegment(
+                    segment_number(name),
+                    name,
+                    size,
+                    modified,
+                    boot=sys.intern(str(about.get("boot"))),
+                    boot_seconds=about.get("boot_seconds", 0),
+                    run=sys.intern(str(about.get("run"))),
+                    first=about.get("first", 0),
+                    is_clip="event" in about,
                 )
+                insort(self.segments, segment)
 
     def delete(self, segment: ClosedSegment, reason: str) -> bool:
         """Returns whether it did. It makes sure once more that the file is the recorder's own."""
