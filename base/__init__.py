@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from subframes.imaging.camera.model import Camera
     from subframes.imaging.decoding.api import Reconstructor, reconstruct
     from subframes.imaging.evaluation.metrics import psnr, ssim
-    from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
+    from subframes.imaging.files.arrays import open_frames, read_mask
     from subframes.imaging.files.camera_file import load_camera
+    from subframes.imaging.files.inputs import open_measurements
+    from subframes.imaging.recordings.raw.recording import open_recording
     from subframes.imaging.simulation.simulator import simulate
     from subframes.logs import show_logs
     from subframes.nodes.output.subscriber import Frames, subscribe
+    from subframes.nodes.runner import Pipeline, run
     from subframes.pipeline.node import Node, Observer, Params, Source
 
 # Loaded on first use, so that the command line and each node's process start quickly.
@@ -28,16 +31,19 @@ _HOMES = {
     "Node": "pipeline.node",
     "Observer": "pipeline.node",
     "Params": "pipeline.node",
+    "Pipeline": "nodes.runner",
     "Reconstructor": "imaging.decoding.api",
     "RunError": "errors",
     "Source": "pipeline.node",
     "load_camera": "imaging.files.camera_file",
     "make_mask": "imaging.camera.masks",
     "open_frames": "imaging.files.arrays",
-    "open_measurements": "imaging.files.arrays",
+    "open_measurements": "imaging.files.inputs",
+    "open_recording": "imaging.recordings.raw.recording",
     "psnr": "imaging.evaluation.metrics",
     "read_mask": "imaging.files.arrays",
     "reconstruct": "imaging.decoding.api",
+    "run": "nodes.runner",
     "show_logs": "logs",
     "simulate": "imaging.simulation.simulator",
     "ssim": "imaging.evaluation.metrics",

@@ -10,13 +10,12 @@ from typing import Annotated
 
 import zmq
 from pydantic import ConfigDict, StringConstraints, ValidationInfo, field_validator
-from zmq.auth.thread import ThreadAuthenticator
 
 from subframes.errors import InputError, SettingError, error_key
 from subframes.nodes.output import protocol
 from subframes.pipeline.node import Node, Params
 from subframes.pipeline.outputs import Outputs
-from subframes.pipeline.remote.keys import for_zmq, read_secret_key
+from subframes.pipeline.remote.keys import admit_only, read_secret_key
 from subframes.pipeline.streams import Message
 from subframes.settings import ConfigPath
 
@@ -73,7 +72,7 @@ class OutputZmq(Node):
         self._resources, self._stream_header = ExitStack(), protocol.stream_header(self.input)
         context = self._resources.enter_context(zmq.Context())
         if self.params.key_file:
-            self._resources.callback(_admit_only(context, self.params.subscribers).stop)
+            self._resources.callback(admit_only(context, self.params.subscribers).stop)
         self._socket = self._resources.enter_context(context.socket(zmq.XPUB))
         self._has_subscribers = False
         self.configure(self._socket)
@@ -114,21 +113,6 @@ class OutputZmq(Node):
     def close(self) -> None:
         if self._resources:
             self._resources.close()
-
-
-class _AdmittedKeys:
-    def __init__(self, keys: tuple[str, ...]) -> None:
-        self._keys = set(map(for_zmq, keys))
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        return key in self._keys
-
-
-def _admit_only(context: zmq.Context[zmq.Socket[bytes]], keys: tuple[str, ...]) -> ThreadAuthenticator:
-    authenticator = ThreadAuthenticator(context)
-    authenticator.start()
-    authenticator.configure_curve_callback(credentials_provider=_AdmittedKeys(keys))
-    return authenticator
 
 
 def _check_is_free(endpoint: str) -> None:

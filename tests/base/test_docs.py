@@ -19,7 +19,7 @@ def python_of(page):
 
 
 def test_the_api_example():
-    assert float(subprocess.check_output([sys.executable, "-c", python_of("guides.md")])) > 25
+    assert float(subprocess.check_output([sys.executable, "-c", python_of("python.md")])) > 25
 
 
 def test_the_example_nodes(folder):

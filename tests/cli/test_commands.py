@@ -127,7 +127,7 @@ def test_the_posterior_from_the_command_line(folder):
             "y.npy --mask mask.npy -o x.npy --method byes",
             "--method: `byes` is not valid; did you mean `bayes`?",
         ),
-        ("y.npy --mask mask.npy -o x.gif", "name a .npy, or a video"),
+        ("y.npy --mask mask.npy -o x.gif", "should end in .npy"),
         ("y.npy --mask mask.npy -o x.mp4 --codec ffv1", "goes into .mkv"),
         ("y.npy --mask mask.npy -o y.npy --overwrite", "also an input"),
         ("y.npy --mask mask.npy -o nan.npy", "already exists"),
