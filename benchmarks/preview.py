@@ -34,15 +34,17 @@ def watching(daemon: Daemon):
     """Asks for what the page does, at its pace. A browser here would itself take much of a core."""
     url, stop, pictures = nodes_of(daemon)["preview"]["figures"]["url"], Event(), Counter()
 
+    page, _, token = url.partition("?")
+
     def poll(path: str, pause: float) -> None:
         opener, query = build_opener(ProxyHandler({})), ""
         while not stop.is_set():
-            if (body := opener.open(f"{url}api/{path}{query}").read()) and path.startswith("live"):
-                query = f"?seen={json.loads(body)['sequence']}"
+            if (body := opener.open(f"{page}api/{path}?{token}{query}").read()) and path.startswith("live"):
+                query = f"&seen={json.loads(body)['sequence']}"
                 pictures[path] += 1
             stop.wait(pause)
 
-    paces = {"live/measurements": 0, "live/subframes": 1, "status": 1, "clips": 3}
+    paces = {"live/measurements": 0, "live/subframes": 1, "status": 0.5, "clips": 3}
     with ThreadPoolExecutor(len(paces)) as threads:
         polls = [threads.submit(poll, *pace) for pace in paces.items()]
         try:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import base64
 import hmac
 from contextlib import suppress
-from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 from aiohttp import web
+
+from subframes.nodes.preview.tokens import Token
 
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -22,41 +22,31 @@ HEADERS = {
 }
 
 
-def admit(request: web.Request, token: str | None) -> None:
-    """Raises the refusal, if there is one."""
-    host = request.headers.get("Host", "")
-    # A site can point its own name at 127.0.0.1, and the browser then lets it read the answers.
-    if token is None and not _is_loopback(host):
-        raise web.HTTPForbidden(text="Without a token, the preview answers only as localhost.\n")
-    if _is_from_another_site(request, host):
-        raise web.HTTPForbidden(text="The preview does not answer other web sites.\n")
-    if token is not None and not hmac.compare_digest(_offered_token(request), token.encode()):
-        raise web.HTTPUnauthorized(
-            headers={"WWW-Authenticate": 'Basic realm="subframes"'},
-            text="Give the preview's token as the password, with any user name.\n",
-        )
-
-
-def _is_loopback(host: str) -> bool:
-    """Any port will do, as an SSH tunnel may change it."""
-    with suppress(ValueError):
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ip_address(name).is_loopback
-    return False
-
-
-def _is_from_another_site(request: web.Request, host: str) -> bool:
+def refuse_other_sites(request: web.Request) -> None:
+    """A browser sends a password that it knows with any site's requests, so the token alone is not enough."""
     headers = request.headers
-    if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
-        return True
+    is_foreign = "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")
     follows_a_link = request.path == "/" and headers.get("Sec-Fetch-Dest") == "document"
-    return headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not follows_a_link
+    if is_foreign or not (follows_a_link or headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")):
+        raise web.HTTPForbidden(text="The preview does not answer other web sites.\n")
+
+
+def require_token(request: web.Request, token: Token) -> None:
+    if hmac.compare_digest(_offered_token(request), token.text.encode()):
+        return
+    if token.is_generated:
+        scheme, hint = "Bearer", "Open the URL that the log or `subframes status` gives, with its token."
+    else:
+        scheme, hint = "Basic", "Give the preview's token as the password, with any user name."
+    raise web.HTTPUnauthorized(headers={"WWW-Authenticate": f'{scheme} realm="subframes"'}, text=f"{hint}\n")
 
 
 def _offered_token(request: web.Request) -> bytes:
-    """Not from a cookie, which every other port of this host would be sent, nor from the URL."""
+    """Never from a cookie, which a browser would send to every other port of this host too."""
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     with suppress(ValueError):
+        if "token" in request.query:
+            return request.query["token"].encode()
         if scheme.lower() == "basic":
             return base64.b64decode(value).partition(b":")[2]
         if scheme.lower() == "bearer":

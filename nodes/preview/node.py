@@ -10,15 +10,16 @@ from subframes.errors import SettingError
 from subframes.logs import log
 from subframes.nodes import specs
 from subframes.nodes.preview.settings import PreviewSettings, url_of
+from subframes.nodes.preview.tokens import Token, generated_token
 from subframes.pipeline.node import Observer
 from subframes.pipeline.outputs import Outputs
+from subframes.pipeline.status import read_status
 from subframes.pipeline.streams import Message
 
 if TYPE_CHECKING:
     from subframes.nodes.preview.server import Server
 
-
-# At the lowest priority, 19, the page all but stands still on a machine whose cores are full.
+_STATUS_SECONDS = 20.0
 
 
 class Preview(Observer):
@@ -46,17 +47,23 @@ class Preview(Observer):
         from subframes.nodes.preview.server import Server
         from subframes.nodes.preview.views import view_of
 
-        self._feeds = {
+        self._streams = {
             name: LiveStream(view_of(spec), partial(self.ask, name))
             for name, spec in self.context.inputs.items()
         }
-        token, listener = self.params.read_token(), self.params.listen()
-        self._server = Server(listener, token, self.context.run, self._feeds.values())
-        self.outputs.show(url=url_of(listener))
-        log.info("preview", url=url_of(listener))
+        if given := self.params.read_token():
+            token = Token(given, is_generated=False)
+        else:
+            token = generated_token(
+                read_status(self.context.run, _STATUS_SECONDS)["config"], self.context.name
+            )
+        listener = self.params.listen()
+        self._server = Server(listener, token, self.context.run, self._streams.values())
+        self.outputs.show(url=url_of(listener, token))
+        log.info("preview", url=url_of(listener, token))
 
     def process(self, message: Message, outputs: Outputs) -> None:
-        self._feeds[message.input].offer(message)
+        self._streams[message.input].offer(message)
 
     def close(self) -> None:
         if self._server:

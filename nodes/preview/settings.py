@@ -10,6 +10,7 @@ from ipaddress import ip_address
 from pydantic import ConfigDict, Field, field_validator
 
 from subframes.errors import InputError, SettingError
+from subframes.nodes.preview.tokens import Token
 from subframes.pipeline.node import Params
 from subframes.settings import ConfigPath
 
@@ -40,7 +41,7 @@ class PreviewSettings(Params):
             ) from None
 
     def read_token(self) -> str | None:
-        """None only if the address needs none."""
+        """Returns the token that the config gives, which only an address on loopback can do without."""
         key, token = "token", self.token
         if self.token_file:
             if token is not None:
@@ -72,8 +73,9 @@ class PreviewSettings(Params):
         raise InputError(f"port {port} on {self.address} {cause}; choose another `port`")
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, token: Token) -> str:
     host, port = listener.getsockname()[:2]
     if ip_address(host).is_unspecified:
         host = socket.gethostname()
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    query = f"?token={token.text}" if token.is_generated else ""
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"

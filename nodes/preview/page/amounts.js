@@ -12,3 +12,15 @@ function scaled(value, units) {
 
 export const duration = (seconds) => scaled(seconds, TIMES);
 export const bytes = (count) => scaled(count, SIZES);
+
+/** The decimals that tell apart times which lie `step` seconds from each other. */
+export const decimalsFor = (step) => (step > 0 ? Math.min(9, Math.max(3, 1 - Math.floor(Math.log10(step)))) : 3);
+
+/** The date and time of day in the browser's zone. Its clock has microseconds at best. */
+export function timeOfDay(ns, decimals = 0) {
+  const digits = Math.min(decimals, 6);
+  const ticks = Math.round(ns / 10 ** (9 - digits));
+  const fraction = digits ? `.${String(ticks % 10 ** digits).padStart(digits, "0")}` : "";
+  // Swedish writes dates in the ISO order, which nobody can misread.
+  return new Date(1000 * Math.floor(ticks / 10 ** digits)).toLocaleString("sv") + fraction;
+}

@@ -1,111 +1,57 @@
-// The list of recent clips, and a player that steps through one.
+// The list of recent clips.
 
-import { bytes } from "./amounts.js";
-import { element, setCaption, showNotice, showPicture } from "./elements.js";
-import { get, repeat, sleep } from "./server.js";
+import { bytes, duration, timeOfDay } from "./amounts.js";
+import { element } from "./elements.js";
+import { chosenClip, openClip, showIdle } from "./player.js";
+import { get, repeat, urlOf } from "./server.js";
 
-const PLAYBACK_RATE = 15;
-const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageDown: -10, PageUp: 10, Home: -Infinity, End: Infinity };
-const [list, player] = ["ul", ".player"].map((part) => document.querySelector(`#clips ${part}`));
-const [slider, playButton] = ["input", ".play"].map((part) => player.querySelector(part));
-let buttons = new Map();
-let wanted = null; // The frame to show: its node, name and index.
-let loading = null;
-let playback = null;
+const list = document.querySelector("#clips ul");
+const keyOf = (clip) => `${clip.node}/${clip.id}`;
+let items = new Map();
 
 export function watchClips() {
-  player.querySelector(".back").onclick = () => step(-1);
-  player.querySelector(".forth").onclick = () => step(1);
-  slider.oninput = () => step(slider.valueAsNumber - wanted.index);
-  playButton.onclick = () => (playback ? stop() : play());
-  player.onkeydown = (event) => {
-    if (wanted && event.key in STEPS && !event.altKey) {
-      event.preventDefault();
-      step(STEPS[event.key]);
-    }
-  };
   repeat(3, async () => showList(await get("clips")));
 }
 
 function showList(clips) {
-  // Buttons are kept, so that a click or the keyboard's focus survives an update.
-  const before = buttons;
-  buttons = new Map();
-  for (const clip of clips) {
-    const key = `${clip.node}/${clip.name}`;
-    const button = before.get(key) ?? element("li", "", element("button", "")).firstChild;
-    const when = clip.is_open ? "recording" : new Date(1000 * clip.time).toLocaleString();
-    button.replaceChildren(`${key}\n`, element("span", "quiet", `${when} · ${bytes(clip.bytes)}`));
-    button.onclick = () => choose(clip, button);
-    buttons.set(key, button);
+  // An item that stays is never taken out of the list, or it would lose the keyboard's focus.
+  const before = items;
+  items = new Map(clips.map((clip) => [keyOf(clip), describe(before.get(keyOf(clip)) ?? newItem(clip), clip)]));
+  for (const [key, item] of before) if (!items.has(key)) item.remove();
+  let previous = null;
+  for (const item of items.values()) {
+    if (!item.isConnected) list.insertBefore(item, previous ? previous.nextSibling : list.firstChild);
+    previous = item;
   }
-  if (String([...before.keys()]) !== String([...buttons.keys()])) {
-    list.replaceChildren(...[...buttons.values()].map((button) => button.parentNode));
-  }
-  if (!wanted) showNotice(player, clips.length ? "Choose a clip." : "No record.video node has written a clip yet.");
+  markChosen();
+  showIdle(clips.length ? "Choose a clip." : "No record.video node has written a clip yet.");
 }
 
-function choose({ node, name }, chosen) {
-  stop();
-  for (const button of buttons.values()) button.setAttribute("aria-current", button === chosen);
-  player.querySelector(".controls").hidden = false;
-  setCaption(player, [`Opening ${name}.`]);
-  player.focus({ preventScroll: true });
-  load({ node, name, index: 0 }).then(() => player.scrollIntoView({ block: "nearest" }));
+function newItem({ node, id }) {
+  const thumbnail = Object.assign(element("img", ""), { alt: "", loading: "lazy" });
+  const button = element("button", "", thumbnail, element("span", "text"));
+  button.onclick = () => {
+    openClip({ node, name: id, index: 0 });
+    markChosen();
+  };
+  return element("li", "", button);
 }
 
-function step(frames) {
-  stop();
-  // One past the end, where a clip that is still being recorded may have grown.
-  load({ ...wanted, index: Math.min(Math.max(wanted.index + frames, 0), Number(slider.max) + 1) });
+function describe(item, clip) {
+  const { node, id, name, start_ns: start, seconds, event, cause, is_open: isOpen } = clip;
+  const line = (...parts) => `${parts.filter(Boolean).join(" · ")}\n`;
+  item.querySelector(".text").replaceChildren(
+    line(start ? timeOfDay(start) : "time unknown", seconds && duration(seconds)),
+    event ? line(`${cause ?? "an"} event`) : "",
+    element("span", "quiet", line(`${node}/${name}`, isOpen ? "recording" : bytes(clip.bytes))),
+  );
+  // The picture is fetched again once the clip is whole.
+  const [image, source] = [item.querySelector("img"), urlOf("thumbnail", { node, name: id, open: +isOpen }).href];
+  if (clip.frames && image.src !== source) image.src = source;
+  return item;
 }
 
-async function play() {
-  const mine = (playback = {});
-  playButton.textContent = "Pause";
-  if (wanted.index >= slider.max) await load({ ...wanted, index: 0 });
-  while (playback === mine) {
-    const index = wanted.index + 1;
-    await Promise.all([load({ ...wanted, index }), sleep(1 / PLAYBACK_RATE)]);
-    if (playback === mine && wanted.index < index) stop();
-  }
-}
-
-function stop() {
-  playback = null;
-  playButton.textContent = "Play";
-}
-
-/** One request at a time, and always for the latest wish, so that dragging the slider piles nothing up. */
-function load(frame) {
-  wanted = frame;
-  loading ??= (async () => {
-    for (let asked; asked !== wanted; ) await fetchAndShow((asked = wanted));
-    loading = null;
-  })();
-  return loading;
-}
-
-async function fetchAndShow(asked) {
-  try {
-    const { index, frames, picture, origin } = await get("frame", asked);
-    asked.index = index;
-    slider.max = frames - 1;
-    if (asked === wanted) slider.value = index;
-    showPicture(player, picture);
-    setCaption(player, [`Frame ${index + 1} of ${frames}`, ...(origin ? describe(origin) : [])]);
-  } catch (error) {
-    stop();
-    showNotice(player, error.status ? error.message : "The preview does not answer.");
-    setCaption(player);
-  }
-}
-
-function describe({ sequence, subframe, sensor_seconds: seconds, method, dropped_before: dropped }) {
-  return [
-    `measurement ${sequence}, subframe ${subframe + 1}`,
-    seconds !== null && `${seconds.toFixed(4)} s`,
-    method,
-    dropped > 0 && `after ${dropped} dropped`,
-  ];
+function markChosen() {
+  const { node, name: id } = chosenClip() ?? {};
+  for (const [key, item] of items) item.firstChild.setAttribute("aria-current", key === keyOf({ node, id }));
 }

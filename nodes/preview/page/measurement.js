@@ -1,22 +1,33 @@
 // The live measurement, its histogram, and whether the mask fits it.
 
+import { setAge } from "./age.js";
 import { figure } from "./amounts.js";
 import { setBadge, setCaption, shape, showPicture } from "./elements.js";
+import { focusOnTap } from "./focus.js";
+import { report } from "./header.js";
 import { follow } from "./live.js";
 
 const MASK_VERDICTS = { fits: ["fits", "good"], wrong: ["does not fit", "bad"], unknown: ["cannot tell", "quiet"] };
 const section = document.querySelector("#measurement");
 
 export function watchMeasurements() {
-  follow("measurements", section, "capture", ({ sequence, picture, size, exposure, mask }) => {
+  focusOnTap(section, "measurements");
+  follow("measurements", section, "capture", (result) => {
+    const { sequence, picture, size, exposure, mask, is_black: isBlack, capturedAt } = result;
     showPicture(section, picture);
-    setCaption(section, [`Measurement ${sequence}`, size.join("×")]);
+    setAge(section, capturedAt);
+    report("measurement", [
+      mask.verdict === "wrong" && [`The mask does not fit: ${mask.cause}`, "bad"],
+      isBlack && ["The picture is black. Check the lens cap, the light and the modulator.", "warning"],
+      exposure.is_overexposed && ["The picture is overexposed.", "warning"],
+    ]);
+    setCaption(section, [`Measurement ${sequence}`, size.join("×"), "tap to focus"]);
     showExposure(document.querySelector("#exposure"), exposure);
     showMask(document.querySelector("#mask"), mask);
   });
 }
 
-function showExposure(panel, { histogram, top, highlights, saturated, is_burnt: isBurnt }) {
+function showExposure(panel, { histogram, top, highlights, saturated, is_overexposed: isOverexposed }) {
   const tallest = Math.max(...histogram);
   const bars = histogram.map((share, bin) => {
     // By its square root, so that a few highlights show beside the bulk.
@@ -29,7 +40,7 @@ function showExposure(panel, { histogram, top, highlights, saturated, is_burnt: 
   if (saturated === null) {
     setCaption(panel, ["Set the camera's white to see saturation."]);
   } else {
-    setBadge(panel.querySelector(".badge"), `${(100 * saturated).toFixed(2)}% saturated`, isBurnt ? "bad" : "good");
+    setBadge(panel.querySelector(".badge"), `${(100 * saturated).toFixed(2)}% saturated`, isOverexposed ? "bad" : "good");
     setCaption(panel, [`Highlights reach ${Math.round((100 * highlights) / top)}% of white.`]);
   }
 }

@@ -1,6 +1,9 @@
 // Plays the subframes of one measurement slowly, and then those of the newest.
 
+import { setAge } from "./age.js";
+import { timeOfDay } from "./amounts.js";
 import { setCaption, showPicture } from "./elements.js";
+import { focusOnTap } from "./focus.js";
 import { follow } from "./live.js";
 import { sleep } from "./server.js";
 
@@ -10,6 +13,12 @@ let result = null;
 let isPaused = false;
 
 export function watchReconstruction() {
+  focusOnTap(section, "subframes");
+  section.onkeydown = (event) => {
+    if (event.key !== " " || [button, speed].includes(event.target)) return;
+    event.preventDefault();
+    pause(!isPaused);
+  };
   button.onclick = () => pause(!isPaused);
   slider.oninput = () => {
     pause(true);
@@ -37,12 +46,14 @@ async function whilePaused() {
 }
 
 function show(index) {
-  const { sequence, pictures, subframes, subframe_seconds: seconds, method } = result;
+  const { sequence, pictures, subframes, subframe_seconds: seconds, method, event, capturedAt } = result;
   slider.value = index;
   showPicture(section, pictures[index]);
+  setAge(section, capturedAt, event ? `event ${event}` : "");
   setCaption(
     section,
-    [`Measurement ${sequence}`, `subframe ${index + 1} of ${subframes}`],
+    [`Measurement ${sequence}`, `subframe ${index + 1} of ${subframes}`, timeOfDay(result.host_ns)],
     [seconds && `${Math.round(1 / seconds)} fps, slowed ${+(1 / seconds / speed.value).toPrecision(2)}×`, method],
+    [result.wrong_mask && "The mask did not fit, so these frames are wrong."],
   );
 }

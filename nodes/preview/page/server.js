@@ -1,6 +1,10 @@
 // Talks to the node. A hidden tab asks for nothing, and so costs the graph nothing.
 
 export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+export const now = () => performance.now() / 1000;
+
+// It stays in the page's URL, so that a bookmark or a copied link works again.
+const token = new URLSearchParams(location.search).get("token") ?? undefined;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -9,15 +13,25 @@ export class Refusal extends Error {
   }
 }
 
-/** The answer's JSON, or null if there is nothing new. */
-export async function get(path, query = {}) {
-  // Without any user name and password of the page's own URL, which fetch refuses.
+/** The URL of an API path, without any user name and password of the page's own, which fetch refuses. */
+export function urlOf(path, query = {}) {
   const url = new URL(`api/${path}`, location.origin + location.pathname);
-  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined));
-  const response = await fetch(url, { signal: AbortSignal.timeout(30_000) });
-  if (!response.ok) throw new Refusal(response.status, await response.text());
-  return response.status === 204 ? null : response.json();
+  url.search = new URLSearchParams(Object.entries({ ...query, token }).filter(([, value]) => value !== undefined));
+  return url;
 }
+
+async function request(url, method, seconds) {
+  const response = await fetch(url, { method, signal: AbortSignal.timeout(1000 * seconds) });
+  if (!response.ok) throw new Refusal(response.status, await response.text());
+  if (response.status === 204) return null;
+  const [age, answered] = [response.headers.get("Picture-Age"), now()];
+  const content = await response.json();
+  return age === null ? content : { ...content, capturedAt: answered - age };
+}
+
+/** The answer's JSON, or null if there is nothing new. A picture also gets `capturedAt`, on the clock of `now`. */
+export const get = (path, query, seconds = 30) => request(urlOf(path, query), "GET", seconds);
+export const post = (path) => request(urlOf(path), "POST", 10);
 
 /** Runs `step` again and again while the page can be seen. It outlasts a graph that is restarted. */
 export async function repeat(pauseSeconds, step, onFailure = () => {}) {
@@ -30,7 +44,7 @@ export async function repeat(pauseSeconds, step, onFailure = () => {}) {
       await sleep(pauseSeconds);
     } catch (error) {
       onFailure(error);
-      await sleep(2);
+      await sleep(1);
     }
   }
 }

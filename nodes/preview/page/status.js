@@ -1,41 +1,80 @@
-// The graph's state, its problems and its disks.
+// The graph's state, its problems and its disks, and the trigger's button.
 
 import { bytes, duration } from "./amounts.js";
-import { element, setBadge, terms } from "./elements.js";
+import { terms } from "./elements.js";
 import { drawGraph, isObserved } from "./graph.js";
-import { get, repeat } from "./server.js";
+import { report, setState } from "./header.js";
+import { get, now, post, repeat, sleep } from "./server.js";
 
 const LITTLE_DISK_SECONDS = 3600;
-const badge = document.querySelector("#state");
+const SILENT_SECONDS = 2;
+const RECENT_DROP_SECONDS = 10;
+const triggerButton = document.querySelector("#trigger");
+const progress = new Map(); // For each node, its counts and when each last grew.
 let shownStreams;
 
 export function watchStatus() {
-  repeat(1, async () => show(await get("status")), showOffline);
+  triggerButton.onclick = fireTrigger;
+  repeat(0.5, async () => show(await get("status", {}, 2.4)), showOffline);
 }
 
 function show(status) {
   // No picture or verdict may be left over from another run, or from an input that has gone.
-  const streams = JSON.stringify([status.run, status.links.filter(isObserved)]);
+  const observed = status.links.filter(isObserved).map(({ waiting, ...link }) => link);
+  const streams = JSON.stringify([status.run, observed]);
   if (streams !== (shownStreams ??= streams)) location.reload();
   const nodes = Object.entries(status.nodes);
-  const problems = nodes.filter(([, node]) => node.problem);
   const name = status.config.split("/").at(-1);
   document.title = `${name} · subframes`;
   document.body.classList.remove("offline");
   document.querySelector("#config").textContent = name;
   document.querySelector("#uptime").textContent = `up for ${duration(status.seconds)}`;
-  if (problems.length) setBadge(badge, "unhealthy", "bad");
-  else setBadge(badge, status.state, status.state === "running" ? "good" : "warning");
-  document
-    .querySelector("#problems")
-    .replaceChildren(...problems.map(([name, node]) => element("li", "", `${name}: ${node.problem}`)));
+  triggerButton.hidden = !nodes.some(([, node]) => node.takes_trigger);
+  setState(status.state);
+  report("connection", []);
+  report("graph", [
+    ...status.problems.map((text) => [text, "bad"]),
+    ...nodes.flatMap(([name, node]) => problemsOf(name, node, status.state === "running")),
+  ]);
   showDisks(nodes.filter(([, node]) => node.folders.length));
   drawGraph(status);
 }
 
+/** The supervisor is slower to judge a node, as it may restart it. Here a suspicion is shown at once. */
+function problemsOf(name, node, isRunning) {
+  const last = progress.get(name) ?? { ...node, movedAt: now(), droppedAt: -Infinity };
+  const movedAt = node.processed === last.processed && isRunning ? last.movedAt : now();
+  const droppedAt = node.dropped > last.dropped ? now() : last.droppedAt;
+  const usualSeconds = node.processed === last.processed ? last.usualSeconds : node.rate && 1 / node.rate;
+  progress.set(name, { ...node, movedAt, droppedAt, usualSeconds });
+  const silence = now() - movedAt;
+  const isSilent = node.live && !node.queue && silence > Math.max(SILENT_SECONDS, 3 * (usualSeconds ?? 0));
+  const isStuck = node.queue && node.busy_for > Math.max(SILENT_SECONDS, 3 * (node.work_seconds ?? 0));
+  const suspicion =
+    (isSilent && `no measurement for ${duration(silence)}`) ||
+    (isStuck && `has been busy with one measurement for ${duration(node.busy_for)}`);
+  return [
+    (node.problem || suspicion) && [`${name}: ${node.problem ?? suspicion}`, "bad"],
+    now() - droppedAt < RECENT_DROP_SECONDS && [`${name}: is dropping measurements`, "warning"],
+  ];
+}
+
 function showOffline(error) {
   document.body.classList.add("offline");
-  setBadge(badge, error.status === 401 ? "the token has changed; reload" : "no answer; trying again", "bad");
+  const texts = { 401: "The token has changed. Open the URL that the log or `subframes status` gives." };
+  report("connection", [[texts[error.status] ?? "The graph does not answer, so nothing here is live.", "bad"]]);
+}
+
+async function fireTrigger() {
+  try {
+    await post("trigger");
+    report("trigger", []);
+    triggerButton.textContent = "Triggered";
+    await sleep(1);
+    triggerButton.textContent = "Trigger";
+  } catch (error) {
+    report("trigger", [[`The trigger did not fire: ${error.message}`, "bad"]]);
+  }
 }
 
 function showDisks(recorders) {
