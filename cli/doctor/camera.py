@@ -13,8 +13,8 @@ import numpy as np
 from subframes.cli.doctor.finding import Finding
 from subframes.cli.doctor.settings import class_of, params_of
 from subframes.imaging.analysis.exposure import exposure_of
-from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.tracking.monitor import MaskMonitor
 from subframes.nodes import specs
 from subframes.nodes.capture import grab
 from subframes.pipeline.graph.model import Graph

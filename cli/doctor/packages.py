@@ -12,7 +12,7 @@ _MODULE = "\nonnxruntime/__init__.py,"
 
 
 def check_packages() -> Finding:
-    versions, runtimes = {}, set()
+    versions, runtimes = dict[str, str](), set[str]()
     for package in metadata.distributions():
         versions.setdefault(name := (package.metadata["Name"] or "").lower(), package.version)
         # pip sees no conflict between them, though all unpack into one folder.

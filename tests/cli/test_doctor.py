@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import COMMAND, ENVIRONMENT, PATIENCE, running, subframes, write_config
+from helpers import COMMAND, ENVIRONMENT, PATIENCE, running, scene_frames, subframes, write_config
 from two_hosts import write_hosts
 
 from subframes.cli.doctor import providers
@@ -125,8 +125,9 @@ def test_a_missing_camera_and_disk(folder):
 
 
 def test_a_wrong_mask_and_too_much_light(folder):
-    mask = np.load(folder / "mask.npy")
-    np.save(folder / "y.npy", (np.roll(mask, 3, axis=2).sum(axis=0)[None] * 40).clip(0, 255).astype(np.uint8))
+    np.save(folder / "mask.npy", mask := np.random.default_rng(0).random((8, 128, 128)) < 0.5)
+    light = (mask[:, :, ::-1] * scene_frames(8, (128, 128))).sum(axis=0, keepdims=True)
+    np.save(folder / "y.npy", (light / 4).clip(0, 255).astype(np.uint8))
     graph = load_graph(write_config(folder, {"capture": {"type": "capture.file", "path": "y.npy"}}))
     levels = {x.topic: x.level for x in check_source(graph, "capture")}
     assert levels == {"camera": "ok", "exposure": "warn", "mask": "fail"}
