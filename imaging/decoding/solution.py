@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import float32
-from numpy.lib.stride_tricks import as_strided
 
 from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
-from subframes.imaging.jit import kernel, subroutine
+from subframes.imaging.decoding.unpack import unpack
 from subframes.imaging.solvers.base import Tile
 
 _SAMPLES = 2**13
@@ -38,20 +37,10 @@ class Solution:
 
         Its shape is the camera's `solved_shape`, or has fewer subframes. Result 1 is the deviation.
         """
-        planes, highest = out.reshape(len(out), -1, *out.shape[-2:]), 0
         # A video run backwards is still a video, so one mask serves both directions.
         direction = -1 if self.is_reversed else 1
-        sources = [(tile, *_flattened(tile.frames[::direction][first:])) for tile in self.results[result]]
-        # The Bayer planes of one tile share their memory, which is in the cache for one subframe at a time.
-        step = 1 if self.camera.bayer and out.nbytes > 2**22 else len(out)
-        for begin in range(0, len(out), step):
-            for tile, values, start, strides in sources:
-                place = begin, begin + step, tile.plane, tile.top, tile.left, *tile.frames.shape[1:]
-                bits = _scale_into(values, start, strides, self.white[tile.plane], planes, place)
-                highest = max(highest, bits)
-        if not float(np.int32(highest).view(float32)) * float(self.white.max()) <= float(
-            np.finfo(float32).max
-        ):
+        tiles = [tile._replace(frames=tile.frames[::direction][first:]) for tile in self.results[result]]
+        if not unpack(tiles, self.white, out.reshape(len(out), -1, *out.shape[-2:])):
             raise self.diverged()
         return out
 
@@ -83,46 +72,3 @@ def has_diverged(tiles: list[Tile], measurement: np.ndarray, mask_power: float) 
 
 def _root_mean_square(values: np.ndarray) -> float:
     return math.sqrt(np.vdot(values, values) / values.size)
-
-
-def _flattened(frames: np.ndarray) -> tuple[np.ndarray, int, tuple[int, ...]]:
-    """The stretch of memory that a view lies in, the place of its first value there, and its strides."""
-    strides = tuple(stride // frames.itemsize for stride in frames.strides)
-    reaches = [stride * (length - 1) for stride, length in zip(strides, frames.shape, strict=True)]
-    lowest = frames[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in strides)]
-    values = as_strided(lowest, (1 + sum(map(abs, reaches)),), (frames.itemsize,), writeable=False)
-    return values, -sum(min(reach, 0) for reach in reaches), strides
-
-
-@subroutine
-def _scale_row(source: np.ndarray, step: int, scale: float, target: np.ndarray) -> int:
-    highest, last = np.int32(0), len(target) - 1
-    for x in range(len(target)):
-        value = source[np.uintp(step * x if step > 0 else -step * (last - x))]
-        target[x] = scale * value
-        highest = max(highest, np.int32(float32(value).view(np.int32) & np.int32(0x7FFFFFFF)))
-    return highest
-
-
-@kernel
-def _scale_into(
-    values: np.ndarray, start: int, strides: tuple, scale: float, out: np.ndarray, place: tuple
-) -> int:
-    """Returns the bits of the largest magnitude that it read, since a kernel cannot compare with NaN."""
-    first, end, plane, top, left, height, width = place
-    step, highest = strides[2], np.int32(0)
-    for t in range(first, end):
-        for y in range(height):
-            source = values[start + t * strides[0] + y * strides[1] + min(step, 0) * (width - 1) :]
-            target = out[t, plane, top + y][left : left + width]
-            # A constant step lets the loop vectorise.
-            if step == 1:
-                bits = _scale_row(source, 1, scale, target)
-            elif step == 2:
-                bits = _scale_row(source, 2, scale, target)
-            elif step == -2:
-                bits = _scale_row(source, -2, scale, target)
-            else:
-                bits = _scale_row(source, step, scale, target)
-            highest = max(highest, bits)
-    return highest

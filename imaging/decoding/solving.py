@@ -12,6 +12,7 @@ from subframes.imaging.camera.bayer import split_planes
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.edges import EdgeStrip
 from subframes.imaging.decoding.solution import Solution, has_diverged
+from subframes.imaging.jit import kernel
 from subframes.imaging.solvers.base import Solver, Tile
 from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
@@ -51,7 +52,8 @@ class MeasurementSolver:
         self._solver = build_solver(self._mask.planes, settings, threads, camera.bayer)
         self._light = np.empty(self._mask.planes[:, :, 0].shape, float32)
         flat = camera.flat
-        self._per_flat = None if flat is None else 1 / _as_planes(flat.reshape(-1, *camera.size), camera)
+        flats = None if flat is None else np.broadcast_to(flat, (camera.buckets, *camera.size))
+        self._per_flat = None if flats is None else np.ascontiguousarray(1 / _as_planes(flats, camera))
         # A solver takes one ceiling for a plane, so it is that of the pixels which saturate first.
         self._least_per_flat = 1 if self._per_flat is None else self._per_flat.min(axis=(2, 3))
         self._last: tuple[int, np.ndarray] | None = None
@@ -87,7 +89,9 @@ class MeasurementSolver:
     def warm_up(self, posterior: bool) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self._camera.counts_of(self._camera.mask.sum(axis=-3))
-        self.solve(planes_of(grey, self._camera), CameraState(), 0, posterior).arrays()
+        counts = planes_of(grey, self._camera)
+        self.solve(counts, CameraState(), 0, posterior).arrays()
+        self._scaled(np.zeros(counts.shape, np.uint16), CameraState(), 0)
         self._last = None
 
     def _mask_for(self, index: int, pose: Pose) -> _PreparedMask:
@@ -113,10 +117,7 @@ class MeasurementSolver:
             np.full(camera.buckets, x, float32)
             for x in (state.black or camera.black, state.white or camera.white or top, camera.gain)
         )
-        with np.errstate(all="ignore"):
-            np.subtract(counts, black[:, None, None], out=light, dtype=float32, casting="unsafe")
-            if self._per_flat is not None:
-                light *= self._per_flat
+        _to_light(_for_kernel(counts), black, self._per_flat, light)
         light[self._mask.blind] = 0
         if self._mask.edge:
             self._mask.edge.fill(light)
@@ -162,6 +163,30 @@ def _moved_mask(camera: Camera, index: int, pose: Pose) -> tuple[np.ndarray, Edg
         mask[..., camera.bad_pixels] = 0
     planes = _as_planes(mask, camera)
     return planes, EdgeStrip(planes, _as_planes(is_known, camera)) if rows.size else None
+
+
+def _for_kernel(counts: np.ndarray) -> np.ndarray:
+    """Counts in one of two forms, so that the kernel is compiled no more often than that."""
+    with np.errstate(over="ignore"):
+        counts = np.ascontiguousarray(
+            counts, np.uint16 if np.can_cast(counts.dtype, np.uint16) else float32
+        ).view()
+    counts.flags.writeable = False
+    return counts
+
+
+@kernel
+def _to_light(counts: np.ndarray, black: np.ndarray, per_flat: np.ndarray | None, light: np.ndarray) -> None:
+    for plane in range(counts.shape[0]):
+        for bucket in range(counts.shape[1]):
+            source, target, level = counts[plane, bucket].ravel(), light[plane, bucket].ravel(), black[bucket]
+            if per_flat is None:
+                for n in range(len(target)):
+                    target[n] = float32(source[n]) - level
+            else:
+                gains = per_flat[plane, bucket].ravel()
+                for n in range(len(target)):
+                    target[n] = (float32(source[n]) - level) * gains[n]
 
 
 def _as_planes(images: np.ndarray, camera: Camera) -> np.ndarray:

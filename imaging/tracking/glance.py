@@ -17,12 +17,16 @@ class Glance:
         chosen = slice(None, None, -(-len(fit.sample.corners) // _BLOCKS))
         self._sampler, self._pose, self._black = fit.sampler, fit.pose, float(fit.levels.black[0])
         self._corners = fit.sample.corners[chosen]
+        self._places: np.ndarray | None = None
         self._expected: dict[int, np.ndarray] = {}
         self.likeness, self._level = self._measured(fit.sample.counts[0, chosen], fit.index)
 
     def has_changed(self, counts: np.ndarray, index: int) -> bool:
         """Whether `counts`, `(planes, buckets, H, W)`, match mask `index` worse, or differ in light."""
-        likeness, level = self._measured(self._sampler.count_cells(counts[:, :1], self._corners)[0], index)
+        if self._places is None:
+            self._places = self._sampler.places(self._corners)
+        cells = np.take(counts, self._places)
+        likeness, level = self._measured(cells.astype(np.float32), index)
         has_faded = self.likeness - likeness > 0.03 + 0.5 * self.likeness * (1 - self.likeness)
         return has_faded or abs(level - self._level) > 0.5 * min(level, self._level) or np.isnan(likeness)
 

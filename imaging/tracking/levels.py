@@ -24,6 +24,8 @@ def black_of(fit: Fit, stated: np.ndarray) -> np.ndarray:
     The mask's texture grows in proportion to the light, so it would vanish at the black level.
     """
     black, (offsets, errors) = fit.levels.black, fit.offsets(_CONTRAST_SPREAD)
+    if np.all(np.abs(offsets) + 2 * errors < _LEAST_ERROR * fit.level):
+        return black
     contrast, contrast_error = (x[0] for x in fit.free_contrast)
     if not fit.is_usable.any() or contrast + 2 * contrast_error < 1 - 8 * _CONTRAST_SPREAD:
         return black

@@ -129,6 +129,14 @@ class Sampler:
         blocks = np.moveaxis(blocks_at(counts, corners // 2, CELL)[self._plane_order], 0, 2)
         return blocks.reshape(*blocks.shape[:3], CELL_PIXELS).astype(float32, copy=False)
 
+    def places(self, corners: np.ndarray) -> np.ndarray:
+        """`(K, 4, 16)`: where the first bucket's cells lie in flattened `(planes, buckets, H, W)` counts."""
+        row, column = self.cells(corners.T[..., None, None] + np.indices((BLOCK, BLOCK))[:, None])
+        height, width = self.camera.planes_shape[-2:]
+        if not self.camera.bayer:
+            return row * width + column
+        return (self._plane_order[:, None] * self.camera.buckets * height + row // 2) * width + column // 2
+
     def cells(self, blocks: np.ndarray) -> np.ndarray:
         """`(..., 8, 8)` to `(..., 4, 16)`."""
         if self.camera.bayer:

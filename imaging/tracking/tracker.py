@@ -1,7 +1,7 @@
 """Gives each measurement of a stream its camera state. docs/tracking.md describes the method.
 
 Every measurement gets a glance, at a few blocks. A full check follows when that sees a change, and otherwise
-at every fourth measurement. The state changes only on clear evidence, so a steady rig keeps its calibration.
+at intervals. The state changes only on clear evidence, so a steady rig keeps its calibration.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from subframes.imaging.tracking.phase import PhaseFinder
 from subframes.imaging.tracking.sample import Sample, Sampler, mask_index
 from subframes.imaging.tracking.state import CameraState, Pose, Verdict
 
-_CHECK_INTERVAL = 4
-# After a change, so many measurements are all checked, since a mask that moves tends to go on moving.
-_ALERT_MEASUREMENTS = 8
+_CHECK_INTERVAL, _CALM_INTERVAL = 4, 16
+# A mask that moves tends to go on moving. So after a change every measurement is checked for a while, and the
+# longer interval holds only after so many further checks.
+_ALERT_CHECKS, _CHECKS_UNTIL_CALM = 8, 24
 _LONGEST_WAIT = 16
 _LEAST_BLOCKS = 12
 # Below this contrast, the mask may have jumped further than small steps can follow.
@@ -70,7 +71,7 @@ class Tracker:
         self._masks_differ = False
         self._glance: Glance | None = None
         self._last_count: int | None = None
-        self._until_check = self._alert = 0
+        self._until_check, self._quiet_checks = 0, _CHECKS_UNTIL_CALM - 4
         self._refining, self._searching, self._weighing = _BackOff(), _BackOff(), _BackOff()
         self._usual_suspicion = 0.0
         self._has_fitted = self._uses_whole_mask = False
@@ -109,12 +110,12 @@ class Tracker:
         if min(sampler.grid) < 2 or sampler.grid[0] * sampler.grid[1] < _LEAST_BLOCKS:
             self._cause = _TOO_SMALL if self._checks else None
             return
-        elapsed = _CHECK_INTERVAL if self._last_count is None else count - self._last_count
-        self._until_check -= elapsed if elapsed > 0 else _CHECK_INTERVAL
+        elapsed = 0 if self._last_count is None else count - self._last_count
+        self._until_check -= elapsed if elapsed > 0 else _CALM_INTERVAL
         is_surprised = self._glance is None or self._glance.has_changed(counts, self._index(count))
         # Where all masks have one sum, a glance cannot tell them apart.
         is_blind = sampler.is_even and self._mask_count > 1
-        if is_surprised or is_blind or self._alert or self._until_check <= 0:
+        if is_surprised or is_blind or self._until_check <= 0:
             before = self._pose, self._phase, self._verdict, np.ravel(self._levels).tolist()
             if is_surprised and self._verdict != "wrong":
                 self._searching.reset()
@@ -122,8 +123,10 @@ class Tracker:
             has_changed = (
                 before[:2] != (self._pose, self._phase) or before[3] != np.ravel(self._levels).tolist()
             )
-            self._alert = _ALERT_MEASUREMENTS if has_changed else max(0, self._alert - 1)
-            self._until_check = 0 if self._lit and not self._short_exposure else _CHECK_INTERVAL
+            self._quiet_checks = 0 if has_changed else self._quiet_checks + 1
+            is_alert = self._quiet_checks < _ALERT_CHECKS or (self._lit and not self._short_exposure)
+            is_calm = self._quiet_checks > _CHECKS_UNTIL_CALM and self._verdict != "wrong"
+            self._until_check = 0 if is_alert else _CALM_INTERVAL if is_calm else _CHECK_INTERVAL
         if self._phase_finder and not self._masks_differ:
             if elapsed != 1:
                 self._phase_finder.expect_slip()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy import float32
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from subframes.imaging.tracking.state import Pose
 
@@ -75,15 +75,21 @@ def resampled(
 
 def blocks_at(planes: np.ndarray, corners: np.ndarray, side: int) -> np.ndarray:
     """`(..., H, W)` to `(..., K, side, side)`. Beyond its edges, a plane repeats them."""
-    size = np.array(planes.shape[-2:])
-    inside = np.clip(corners, 0, np.maximum(size - side, 0))
-    crosses = (inside != corners).any(axis=1) | (size < side).any()
-    if crosses.all():
-        blocks = np.empty((*planes.shape[:-2], len(corners), side, side), planes.dtype)
+    *others, height, width = planes.shape
+    if min(height, width) < side:
+        blocks, crosses = (
+            np.empty((*others, len(corners), side, side), planes.dtype),
+            np.ones(len(corners), bool),
+        )
     else:
-        blocks = sliding_window_view(planes, (side, side), (-2, -1))[..., inside[:, 0], inside[:, 1], :, :]
+        inside = np.minimum(np.maximum(corners, 0), (height - side, width - side))
+        shape = *others, height - side + 1, width - side + 1, side, side
+        windows = as_strided(planes, shape, planes.strides + planes.strides[-2:], writeable=False)
+        blocks, crosses = windows[..., inside[:, 0], inside[:, 1], :, :], (inside != corners).any(axis=1)
     if crosses.any():
-        places = np.clip(corners[crosses, :, None] + np.arange(side), 0, size[:, None] - 1)
+        places = np.minimum(
+            np.maximum(corners[crosses, :, None] + np.arange(side), 0), [[height - 1], [width - 1]]
+        )
         blocks[..., crosses, :, :] = planes[..., places[:, 0, :, None], places[:, 1, None, :]]
     return blocks
 
