@@ -33,7 +33,7 @@ _MOST_CACHED_BYTES = 2**28
 
 class _PreparedMask(NamedTuple):
     planes: np.ndarray
-    blind: tuple[np.ndarray, ...]
+    blind: np.ndarray
     """The pixels that never open, or are marked as bad. What they read says nothing of the scene."""
     white_level: WhiteLevel
     power: float
@@ -102,7 +102,7 @@ class MeasurementSolver:
         planes, edge = _moved_mask(self._camera, index, pose)
         sample = planes[..., :: 1 + planes.shape[-2] // 32, :]
         power = float(np.vdot(sample, sample)) * planes.shape[2] / sample.size
-        prepared = _PreparedMask(planes, np.nonzero(~planes.any(axis=2)), WhiteLevel(planes), power, edge)
+        prepared = _PreparedMask(planes, np.flatnonzero(~planes.any(axis=2)), WhiteLevel(planes), power, edge)
         if not self._masks or (len(self._masks) + 1) * planes.nbytes <= _MOST_CACHED_BYTES:
             self._masks[index] = prepared
         return prepared
@@ -118,7 +118,7 @@ class MeasurementSolver:
             for x in (state.black or camera.black, state.white or camera.white or top, camera.gain)
         )
         _to_light(_for_kernel(counts), black, self._per_flat, light)
-        light[self._mask.blind] = 0
+        light.ravel()[self._mask.blind] = 0
         if self._mask.edge:
             self._mask.edge.fill(light)
         white = self._mask.white_level(light) / gain[0]

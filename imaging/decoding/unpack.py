@@ -78,6 +78,7 @@ def _scale_lines(_: Any, source: Any, step: Any, scale: Any, target: Any, count:
         )
         with cgutils.for_range_slice(builder, count.type(0), count, count.type(_LINE)) as (x, _):
             x = builder.select(builder.icmp_signed("<", x, last), x, last)  # The last line may overlap.
+            x = x if stride > 0 else builder.sub(last, x)  # Memory is read fastest upwards.
             lowest = min(stride, 0) * (_LINE - 1)
             line = builder.load(line_at(source, x, stride, lowest), align=4)
             if stride != 1:
@@ -162,8 +163,10 @@ def _unpack(
     """It streams if `line` has room for a row."""
     subframes, planes, height, width = out.shape
     streams, highest = len(line) >= width, int32(0)
+    is_upside_down = table[0, 7] < 0
     for t in range(subframes):
-        for y in range(height):
+        for number in range(height):
+            y = height - 1 - number if is_upside_down else number
             # The Bayer planes of one row share their source, so they follow each other.
             for plane in range(planes):
                 row = np.intp(out.ctypes.data) + 4 * width * ((t * planes + plane) * height + y)
@@ -178,7 +181,7 @@ def _unpack(
                             scales[plane],
                             target + 4 * left,
                             table[n, 4],
-                            table[n, 7],
+                            abs(table[n, 7]),
                         )
                         highest = max(highest, bits)
                 if streams:
