@@ -8,10 +8,12 @@ import os
 import sys
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from threading import Condition, Thread
+from typing import TYPE_CHECKING, Any, cast
 
-import structlog
-from structlog.typing import EventDict, Processor, WrappedLogger
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger, Processor
 
 _IS_TERMINAL = os.isatty(2)
 _CLEAR_LINE = "\r\x1b[K"  # This removes a progress bar that another process draws.
@@ -77,6 +79,7 @@ class _StandardError:
 
 
 _STREAM = _StandardError()
+_LABELS: dict[str, str] = {}
 
 
 def show_logs(shown: bool = True) -> None:
@@ -98,33 +101,42 @@ def flush_logs(seconds: float) -> None:
         _STREAM.background.flush(seconds)
 
 
-def _drop_unless_shown(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
-    if not _STREAM.is_shown:
-        raise structlog.DropEvent
-    return event
+def label_logs(**labels: str) -> None:
+    """Adds these keys to every line that this process logs, from any thread."""
+    _LABELS.update(labels)
 
 
-def _renderers() -> list[Processor]:
+@cache
+def _logger() -> FilteringBoundLogger:
+    """A logger of our own, so that a program that imports subframes keeps its structlog configuration."""
+    import structlog
+
+    renderers: list[Processor]
     if _IS_TERMINAL:
-        return [
+        renderers = [
             structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
             structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False),
         ]
-    return [
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(default=str),
-    ]
+    else:
+        renderers = [
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(default=str),
+        ]
+    return structlog.wrap_logger(
+        structlog.WriteLogger(_STREAM),  # type: ignore[arg-type]
+        processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *renderers],
+        wrapper_class=structlog.make_filtering_bound_logger("info"),
+    )
 
 
-# A logger of our own, so that a program that imports subframes keeps its structlog configuration.
-log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
-    structlog.WriteLogger(_STREAM),  # type: ignore[arg-type]
-    processors=[
-        _drop_unless_shown,
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        *_renderers(),
-    ],
-    wrapper_class=structlog.make_filtering_bound_logger("info"),
-)
+class _LazyLog:
+    """Loads structlog for the first line, as it costs a quarter of a worker's start and many never log."""
+
+    def __getattr__(self, method: str) -> Any:
+        if not _STREAM.is_shown:
+            return lambda *arguments, **values: None
+        return getattr(_logger().bind(**_LABELS), method)
+
+
+log = cast("FilteringBoundLogger", _LazyLog())

@@ -1,164 +1,280 @@
-"""Seeded random faults against a live graph, with the recording audited after each.
+"""Seeded random faults against a live graph, up to three at once, with an audit after each round.
 
-Usage: python benchmarks/faults.py [--faults 200] [--seed 0]
+Usage: python benchmarks/faults.py [--faults 2000] [--seed 0] [--minutes M]
+
+As root it records onto a file system of its own, which it can stall. The machine's clock is never changed.
 """
 
 import argparse
+import fcntl
 import os
 import random
 import resource
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 from daemon import Daemon, wait_until, write_config
-from free_running import frame
+from faults_audit import SHAPE, Audit
 from yardsticks import Report
 
-from subframes import make_mask
-from subframes.imaging.files.video.reader import read_video
-from subframes.imaging.recordings.raw.format import Missing
-from subframes.imaging.recordings.raw.index import end_of_run, readable_segments, segment_paths
-from subframes.imaging.recordings.raw.verify import verify
+from subframes import InputError, RunError, make_mask
+from subframes.pipeline.status import read_status, reload_graph
 
-FPS, SHAPE = 30, (48, 64)
+FPS = 15
 NODES = ("capture", "raw", "solve", "video")
-KINDS = [f"{how} {node}" for how in ("kill", "freeze") for node in NODES]
-KINDS += [
-    "kill everything",
-    "kill the supervisor",
-    "cut a file short",
-    "fill the disk",
-    "reload",
-    "reload raw",
-    "reload a bad config",
-]
-MAY_DROP = ("capture", "kill raw", "freeze raw", "disk")
+# Those that start processes take most of the time, so they are drawn less often.
+WEIGHTS = {
+    **{f"kill {node}": 2 for node in NODES},
+    **{f"freeze {node}": 6 for node in NODES},
+    "freeze the supervisor": 8,
+    "hang solve": 1,
+    "block the log": 6,
+    "stall the disk": 6,
+    "fill the disk": 4,
+    "move files away": 6,
+    "leave a stray file": 4,
+    "jump the clock": 6,
+    "reload the solver": 1,
+    "reload raw": 1,
+    "reload the camera": 2,
+    "reload a bad config": 1,
+    "reload code that crashes": 1,
+    "kill everything": 0.3,
+    "kill the supervisor": 0.3,
+    "cut the power": 0.4,
+}
+MAY_DROP = {"kill capture", "freeze capture", "fill the disk"}
+END_THE_RUN = {"kill everything", "kill the supervisor", "cut the power"}
+HOLD_RAW_UP = {"kill raw", "freeze raw", "stall the disk", "fill the disk", "reload raw", "reload the camera"}
+
+
+class PipedDaemon(Daemon):
+    """Its log goes through a pipe, which can be filled to the brim and left unread."""
+
+    def route(self, log):
+        reader, self._writer = os.pipe()
+        fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
+        self._gate = threading.Lock()
+        threading.Thread(target=self._copy, args=(reader,), daemon=True).start()
+        return self._writer
+
+    def _copy(self, reader: int) -> None:
+        with open(reader, "rb", 0) as pipe, self.log_path.open("ab", 0) as log:
+            while text := pipe.read(65536):
+                with self._gate:
+                    log.write(text.replace(b"\0", b""))
+
+    @contextmanager
+    def log_blocked(self):
+        # The pipe is opened anew, so that only this end stops blocking.
+        with (
+            self._gate,
+            open(os.open(f"/proc/self/fd/{self._writer}", os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe,
+        ):
+            for _ in range(3):
+                pipe.write(bytes(4096))
+                time.sleep(0.01)
+            yield
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        os.close(self._writer)
 
 
 class Harness:
     def __init__(self, folder: Path, seed: int) -> None:
-        self.folder, self.random = folder, random.Random(seed)
-        self.totals, self.violations = Counter(), []
-        self._accounted, self._read = Counter(), Counter()  # By run, and by segment.
+        self.folder, self.disk, self.random = folder, folder / "disk", random.Random(seed)
+        self.audit = Audit(folder, self.disk / "raw")
+        self.totals, self.violations = self.audit.totals, self.audit.violations
+        self._strays, self._reloading, self._camera = (
+            [],
+            threading.Lock(),
+            {"mask": "mask.npy", "fps": FPS, "black": 0},
+        )
+        for name in ("disk", "archive"):
+            (folder / name).mkdir(exist_ok=True)
         np.save(folder / "mask.npy", make_mask((8, *SHAPE)))
+        (folder / "crashes.py").write_text("import os\nos.abort()\n")
+        self._clock = np.memmap(folder / "clock-shift", np.int64, "w+", shape=1)
+        recorder = {"segment_length": 3, "max_age": "30d"}
+        solver = {"method": "gap-tv", "steps": 1, "check_mask": False, "threads": 1, "hang_seconds": 4}
         self._nodes = {
             "capture": {"type": "free_running:FreeRunning", "folder": str(folder)},
-            "raw": {"type": "record.raw", "input": "capture", "directory": "raw", "segment_length": 2},
-            "solve": {"type": "reconstruct", "input": "capture", "method": "net"},
-            "video": {"type": "record.video", "input": "solve", "directory": "video", "segment_length": 2},
+            "raw": {"type": "record.raw", "input": "capture", "directory": "disk/raw", **recorder},
+            "solve": {"type": "reconstruct", "input": "capture", **solver},
+            "video": {"type": "record.video", "input": "solve", "directory": "video", **recorder},
+            "tally": {"type": "free_running:Tally", "input": "solve", "folder": str(folder)},
         }
-        for node in self._nodes.values():
-            node["hang_seconds"] = 1
-        self._save()
-        self.daemon = Daemon(folder)
+        self._start()
 
-    def inject(self, kind: str) -> None:
-        time.sleep(self.random.uniform(0, 0.2))
-        how, _, target = kind.partition(" ")
-        if target in NODES and how != "reload":
-            before = self.daemon.pids()[target]
-            os.kill(before, signal.SIGKILL if how == "kill" else signal.SIGSTOP)
-            wait_until(lambda: self.daemon.pids()[target] != before, f"the return of {target}")
-        elif how == "reload":
-            self._reload(target)
-        elif how == "fill":
-            self._fill_disk()
-        else:
-            self._kill_everything(kind)
-        self.totals[kind] += 1
-        run, latest = self.daemon.run, wait_until(lambda: self._taken(self.daemon.run), "capture")[-1]
-        wait_until(lambda: (end_of_run(self.folder / "raw", run) or 0) > latest + 2, "the recording")
-        if self._audit(kind) and not any(word in kind for word in MAY_DROP):
-            self.violations.append(f"{kind}: raw measurements were dropped")
+    def inject(self, kinds: list[str]) -> None:
+        """Runs these faults at once, each from a random moment and for a random time."""
+        label, ends_the_run = " + ".join(kinds), END_THE_RUN & set(kinds)
+        with ThreadPoolExecutor(len(kinds)) as threads:
+            seeds = [random.Random(self.random.random()) for _ in kinds]
+            list(threads.map(self._inject, kinds, seeds))
+        self.totals.update([*kinds, *["faults"] * len(kinds)])
+        with (self.folder / "rounds.txt").open("a") as rounds:
+            print(time.strftime("%T"), self.totals["faults"], len(self.violations), label, file=rounds)
+        if ends_the_run:
+            self._start_again(label, kinds)
+        self.settle(label, kinds)
 
     def finish(self) -> None:
-        self.daemon.finish(interrupt=True)
-        self._audit("the end")
-        # The camera may take one more frame as it is being stopped.
-        if self._taken(self.daemon.run)[-1] > self._accounted[self.daemon.run]:
+        run = self.daemon.run
+        self.daemon.process.terminate()
+        if self.daemon.process.wait():
+            self.violations.append(f"the end: it exited with status {self.daemon.process.returncode}")
+        self.audit.check_raw("the end")
+        if self.audit.last_taken(run) >= self.audit.accounted[run]:
             self.violations.append("the end: measurements were lost")
-        findings = verify(segment_paths(self.folder / "raw"))
-        if (findings.measurements, findings.missing) != (self.totals["recorded"], self.totals["dropped"]):
-            self.violations.append(f"verify disagrees: {findings}")
-        self.violations += findings.faults + [f"left open: {path}" for path in self.folder.glob("*/*.open.*")]
-        for path in self.folder.glob("video/*.mp4"):
-            listed = path.with_suffix(".mp4.jsonl").read_text().count('"first_frame"')
-            if sum(1 for _ in read_video(path, colour=False)) < 8 * listed:
-                self.violations.append(f"{path.name} lacks frames that its sidecar lists")
+        self.violations += [f"{x.name} was deleted or changed" for x in self._strays if not _holds(x, x.name)]
+        for path in (self.folder / "archive").iterdir():
+            if list(self.audit.raw.glob(f"{path.name[:6]}-*Z.mcap")):
+                self.violations.append(f"the number of {path.name} was used again")
+            shutil.move(path, self.audit.raw)
+        for path in self._strays:
+            path.unlink(missing_ok=True)
+        self.audit.check_the_end(self.folder / "video")
 
-    def _save(self) -> None:
-        write_config(self.folder, self._nodes, mask="mask.npy", fps=FPS)
+    def _start(self) -> None:
+        write_config(self.folder, self._nodes, **self._camera)
+        self.daemon = PipedDaemon(self.folder, Path(__file__).absolute().with_name("faults_clock"))
 
-    def _taken(self, run: str) -> list[int]:
-        path = self.folder / f"{run}.taken"
-        return [int(line) for line in path.read_text().split()] if path.exists() else []
+    def settle(self, label: str, kinds: list[str]) -> None:
+        """Waits until every node works again, and has dealt with all that the camera took meanwhile."""
+        audit, run, dropped = self.audit, self.daemon.run, self.totals["dropped"]
 
-    def _reload(self, what: str) -> None:
-        event = "not reloaded" if "bad" in what else "reloaded"
-        seen, solve, raw = len(self.daemon.events(event)), self._nodes["solve"], self._nodes["raw"]
+        def is_running() -> bool:
+            self.daemon.events("")  # It raises if the graph has ended.
+            with suppress(RunError):
+                self._status = read_status(run)
+                replicas = [x for node in self._status["nodes"].values() for x in node["replicas"]]
+                return self._status["state"] == "running" and all(x["state"] == "running" for x in replicas)
+            return False
+
+        wait_until(is_running, f"the nodes' return after {label}")
+        latest, may_have_holes = audit.last_taken(run) + 1, any(kind.startswith("reload") for kind in kinds)
+        wait_until(lambda: audit.check_raw(label)[run] > latest, f"the recording after {label}")
+        wait_until(lambda: audit.check_results(label, run, may_have_holes) > latest, f"results after {label}")
+        wait_until(is_running, f"the nodes' return after {label}")
+        if self.totals["dropped"] > dropped:
+            if not MAY_DROP & set(kinds):
+                self.violations.append(f"{label}: raw measurements were dropped")
+            if self._status["healthy"]:
+                self.violations.append(f"{label}: it reads as healthy after losing raw measurements")
+        if audit.black != self._camera["black"]:
+            self.violations.append(f"{label}: the recording has the wrong camera")
+
+    def _inject(self, kind: str, draw: random.Random) -> None:
+        time.sleep(draw.uniform(0, 0.3))
+        how, _, target = kind.partition(" ")
+        pid = self._status["nodes"][target]["pid"] if target in NODES else self.daemon.process.pid
+        pause = draw.uniform(0.1, 3) if draw.random() < 0.2 else draw.uniform(0.1, 0.6)
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):  # Another fault was first.
+            if kind in END_THE_RUN:
+                workers = psutil.Process(pid).children()
+                for process in [*([] if kind == "kill the supervisor" else workers), self.daemon.process]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                wait_until(lambda: not any(map(_is_running, workers)), "the orphans to go")
+            elif how in ("kill", "hang"):
+                os.kill(pid, signal.SIGKILL if how == "kill" else signal.SIGSTOP)
+                wait_until(lambda: not _is_running(psutil.Process(pid)), f"the end of {target}")
+            elif how == "freeze":
+                os.kill(pid, signal.SIGSTOP)
+                time.sleep(pause)
+                os.kill(pid, signal.SIGCONT)
+            elif how == "reload":
+                with self._reloading:
+                    self._reload(target, draw)
+            else:
+                getattr(self, f"_{kind.replace(' ', '_')}")(pause, draw)
+
+    def _reload(self, what: str, draw: random.Random) -> None:
+        nodes, camera = {name: dict(node) for name, node in self._nodes.items()}, dict(self._camera)
         if what == "raw":
-            raw["compression"] = "none" if raw.get("compression") == "zstd" else "zstd"
-        elif not what:
-            solve["method"] = "bayes" if solve["method"] == "net" else "net"
-        self._save()
-        if "bad" in what:
-            (self.folder / "graph.yaml").write_text("nodes: {capture: {type: capture.fiel}}")
-        self.daemon.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: len(self.daemon.events(event)) > seen, "the reload")
-        self._save()
+            nodes["raw"]["compression"] = "none" if nodes["raw"].get("compression") == "zstd" else "zstd"
+        elif what == "the solver":
+            nodes["solve"] |= {"steps": 3 - nodes["solve"]["steps"], "replicas": draw.choice([1, 1, 2])}
+        elif what == "the camera":
+            camera["black"] += 1
+            np.save(self.folder / "mask.npy", make_mask((8, *SHAPE), seed=camera["black"]))
+        else:
+            nodes["extra"] = {"type": "crashes:Node" if "crashes" in what else "capture.fiel"}
+        write_config(self.folder, nodes, **camera)
+        try:
+            reload_graph(self.daemon.run)
+            self._nodes, self._camera = nodes, camera
+            if "extra" in nodes:
+                self.violations.append(f"{what} was accepted")
+        except (InputError, RunError):  # Another fault may have killed a new node, or the graph.
+            self.totals["reloads refused"] += 1
+        write_config(self.folder, self._nodes, **self._camera)
 
-    def _fill_disk(self) -> None:
+    def _block_the_log(self, pause: float, draw: random.Random) -> None:
+        with self.daemon.log_blocked():
+            time.sleep(pause)
+
+    def _stall_the_disk(self, pause: float, draw: random.Random) -> None:
+        subprocess.run(["fsfreeze", "--freeze", self.disk], check=True)
+        try:
+            time.sleep(pause)
+        finally:
+            subprocess.run(["fsfreeze", "--unfreeze", self.disk], check=True)
+
+    def _fill_the_disk(self, pause: float, draw: random.Random) -> None:
         """A limit on file size makes the kernel cut a write short and refuse the next, like a full disk."""
-        pid, seen = self.daemon.pids()["raw"], len(self.daemon.events("unhealthy"))
-        size = max(path.stat().st_size for path in self.folder.glob("log-*"))  # Its log must still grow.
+        pid = self._status["nodes"]["raw"]["pid"]
         before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (self.random.randrange(min(size, 12_000)), before[1]))
-        wait_until(lambda: len(self.daemon.events("unhealthy")) > seen, "a report")
-        time.sleep(self.random.uniform(0, 0.7))
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (draw.randrange(6000), before[1]))
+        time.sleep(max(pause, 0.3))
         resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
-    def _kill_everything(self, kind: str) -> None:
-        run, workers = self.daemon.run, psutil.Process(self.daemon.process.pid).children()
-        if "cut" in kind:  # It must not take what has been audited.
-            wait_until(lambda: (end_of_run(self.folder / "raw", run) or 0) > self._accounted[run] + 3, "more")
-        for process in [*(workers if kind == "kill everything" else []), self.daemon.process]:
-            process.kill()
-        self.daemon.process.wait()
-        wait_until(lambda: not any(map(_is_running, workers)), "the orphans to go")
-        if "cut" in kind:
-            for path in self.folder.glob("raw/*.open.mcap"):
-                os.truncate(path, max(0, path.stat().st_size - self.random.randrange(1, 9000)))
-        self.daemon = Daemon(self.folder)
-        self._audit(kind)
-        lost = max(0, self._taken(run)[-1] + 1 - self._accounted[run])
-        self.totals["most lost at a kill"] = max(self.totals["most lost at a kill"], lost)
-        if lost > FPS:
-            self.violations.append(f"{kind}: more than a second was lost")
+    def _move_files_away(self, pause: float, draw: random.Random) -> None:
+        for path in sorted(self.audit.raw.iterdir()):
+            if path.name in self.audit.closed and draw.random() < 0.8:
+                shutil.move(path, self.folder / "archive")
 
-    def _audit(self, kind: str) -> int:
-        """Reads what is new. Returns how many it found dropped."""
-        dropped = 0
-        for segment in readable_segments(segment_paths(self.folder / "raw")):
-            run, name = segment.description["run"], segment.description["name"]
-            for entry in map(segment.entry, segment.chunks()[self._read[name] :]):
-                self._read[name] += 1
-                if entry is None or entry.sequence != self._accounted[run]:
-                    self.violations.append(f"{kind}: {name} does not go on at {self._accounted[run]}")
-                elif isinstance(entry, Missing):
-                    dropped += entry.length
-                elif np.array_equal(entry.data, frame(entry.sequence, SHAPE)):
-                    self.totals["recorded"] += 1
-                else:
-                    self.violations.append(f"{kind}: number {entry.sequence} is not bit-exact")
-                self._accounted[run] = entry.end if entry else self._accounted[run] + 1
-        self.totals["dropped"] += dropped
-        return dropped
+    def _leave_a_stray_file(self, pause: float, draw: random.Random) -> None:
+        number = f"{draw.randrange(1, 999):06d}"
+        names = [f"{number} copy.mcap", f"{number} annotated.mov", f"{number}.txt", f"._{number}.mp4"]
+        path = draw.choice([self.audit.raw, self.folder / "video"]) / draw.choice(names)
+        path.write_text(path.name)
+        self._strays.append(path)
+
+    def _jump_the_clock(self, pause: float, draw: random.Random) -> None:
+        self._clock[0] = draw.choice([0, 0, 3600, -3600, 86400, -86400, 100 - int(time.time())])
+
+    def _start_again(self, label: str, kinds: list[str]) -> None:
+        run, audit = self.daemon.run, self.audit
+        self.daemon.close()
+        if "cut the power" in kinds:  # It takes the end of the open segment, but nothing that was audited.
+            for path in audit.raw.glob("*.open.mcap"):
+                synced = audit.sizes.get(path.name, 0)
+                os.truncate(path, max(synced, path.stat().st_size - self.random.randrange(1, 3000)))
+        self._start()
+        audit.check_raw(label)
+        lost = max(0, audit.last_taken(run) + 1 - audit.accounted[run])
+        if not HOLD_RAW_UP & set(kinds):
+            self.totals["most lost at a kill"] = max(self.totals["most lost at a kill"], lost)
+            if lost > FPS:
+                self.violations.append(f"{label}: more than a second was lost")
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.exists() and path.read_text() == text
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -168,28 +284,68 @@ def _is_running(process: psutil.Process) -> bool:
         return False
 
 
-def run_faults(folder: Path, kinds: list[str], seed: int) -> Harness:
-    harness = Harness(folder, seed)
+def draw_rounds(count: int, seed: int, can_stall: bool) -> list[list[str]]:
+    draw, rounds = random.Random(seed), []
+    weights = {kind: weight for kind, weight in WEIGHTS.items() if can_stall or kind != "stall the disk"}
+    while count:
+        kinds = draw.choices(list(weights), list(weights.values()), k=min(count, draw.randint(1, 3)))
+        rounds.append(list(dict.fromkeys(kinds)))
+        count -= len(rounds[-1])
+    return rounds
+
+
+def run_faults(folder: Path, rounds: list[list[str]], seed: int, seconds: float = np.inf) -> Harness:
+    harness, deadline = Harness(folder, seed), time.monotonic() + seconds
     try:
-        for kind in kinds:
-            harness.inject(kind)
+        harness.settle("the start", [])
+        for kinds in rounds:
+            if time.monotonic() < deadline:
+                harness.inject(kinds)
         harness.finish()
+    except (TimeoutError, RuntimeError, KeyboardInterrupt) as error:
+        harness.violations.append(repr(error))
     finally:
-        harness.daemon.process.kill()
+        harness.daemon.close()
     return harness
 
 
-if __name__ == "__main__":
+@contextmanager
+def own_disk(mount: Path):
+    mount.mkdir()
+    with (image := mount.with_suffix(".img")).open("wb") as file:
+        file.truncate(2**31)
+    subprocess.run(["mkfs.ext4", "-q", image], check=True)
+    subprocess.run(["mount", "-o", "loop", image, mount], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", mount], check=True)
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        result = run_faults(
-            Path(name), random.Random(arguments.seed).choices(KINDS, k=arguments.faults), arguments.seed
-        )
-    report = Report(f"{arguments.faults} faults")
+    parser.add_argument("--minutes", type=float, default=np.inf, help="start no further round after this")
+    arguments, folder, is_root = (
+        parser.parse_args(),
+        Path(tempfile.mkdtemp(prefix="faults-")),
+        not os.geteuid(),
+    )
+    print(f"Working in {folder}, which is kept if a check fails.", flush=True)
+    with ExitStack() as stack:
+        if is_root:
+            stack.enter_context(own_disk(folder / "disk"))
+        rounds = draw_rounds(arguments.faults, arguments.seed, can_stall=is_root)
+        result = run_faults(folder, rounds, arguments.seed, 60 * arguments.minutes)
+    if not result.violations:
+        shutil.rmtree(folder)
+    report = Report(f"Faults with seed {arguments.seed}")
     for what, count in sorted(result.totals.items()):
         report.add(what, str(count))
     report.add("violations", "\n".join(result.violations) or "0", "0", not result.violations)
-    sys.exit(report.show())
+    return report.show()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

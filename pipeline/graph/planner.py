@@ -22,9 +22,9 @@ from subframes.process import available_cores
 from subframes.yaml_document import Document
 
 _DEFAULT_QUEUE_SIZE = 4
-_DEFAULT_QUEUE_BYTES = 64 * 2**20
+_DEFAULT_QUEUE_BYTES, _WAITING_QUEUE_BYTES = 64 * 2**20, 16 * 2**20
 # Seconds, and the bytes that they may take. Where memory is cheap, it outlasts a hang and a slow restart.
-_MASTER_QUEUES = ((4, 384 * 2**20), (30, 64 * 2**20))
+_RAW_QUEUES = ((4, 384 * 2**20), (30, 64 * 2**20))
 
 
 def plan_graph(
@@ -119,10 +119,8 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: NodeConfig, i
             raise document.error((*entry.keys, "queue", "policy"), message)
         size = entry.queue.size or max(1, min(spec.parts, _DEFAULT_QUEUE_BYTES // spec.nbytes))
         return Link(producer, port, name, input_name, size, "on_request")
-    is_master = entry.node_class.is_raw_recorder
-    drops = not is_master and (
-        upstream.live or (upstream.on_live_path and entry.node_class.drops_when_behind)
-    )
+    is_raw = entry.node_class.is_raw_recorder
+    drops = not is_raw and (upstream.live or (upstream.on_live_path and entry.node_class.drops_when_behind))
     policy: Policy = entry.queue.policy or ("drop_oldest" if drops and spec.parts == 1 else "block")
     if policy == "drop_oldest" and spec.parts > 1:
         message = (
@@ -130,9 +128,11 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: NodeConfig, i
         )
         raise document.error((*entry.keys, "queue", "policy"), message)
     size = min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes)
-    if upstream.live and (is_master or entry.node_class.is_decoupled):
+    if policy == "block" and not upstream.live:  # Its producer can wait, so more would only take memory.
+        size = min(size, max(2, _WAITING_QUEUE_BYTES // spec.nbytes))
+    if upstream.live and (is_raw or entry.node_class.is_decoupled):
         size = max(
-            min(round(seconds * (spec.rate or 30)), most // spec.nbytes) for seconds, most in _MASTER_QUEUES
+            min(round(seconds * (spec.rate or 30)), most // spec.nbytes) for seconds, most in _RAW_QUEUES
         )
     return Link(producer, port, name, input_name, entry.queue.size or max(1, size), policy)
 

@@ -10,10 +10,8 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from structlog.contextvars import bind_contextvars
-
 from subframes.errors import InputError, RunError, suggestion
-from subframes.logs import flush_logs, log, show_logs_without_blocking
+from subframes.logs import flush_logs, label_logs, log, show_logs_without_blocking
 from subframes.pipeline.graph.registry import load_node_class
 from subframes.pipeline.monitoring.vitals import Vitals
 from subframes.pipeline.node import Node, Observer, Source
@@ -35,7 +33,7 @@ def work(config_file: int, arrays_file: int, vitals_file: int, control_socket: i
     config = WorkerConfig.decode(Descriptor(config_file).read(), ArrayStore(Descriptor(arrays_file)))
     os.nice(config.niceness)
     show_logs_without_blocking(_LOG_SECONDS)
-    bind_contextvars(node=config.replica_id)
+    label_logs(node=config.replica_id)
     channel = ControlChannel(socket.socket(fileno=control_socket))
     with closing(WorkerLinks(config, channel, Vitals(Descriptor(vitals_file)))) as links:
         try:
@@ -66,7 +64,7 @@ def _run_node(config: WorkerConfig, links: WorkerLinks) -> None:
     params = node_class.Params.model_validate(config.settings, context={"folder": folder})
     node = node_class(params, config.context)
     node.outputs, consumer = Outputs(links, config.context), ConsumerLoop(node, links)
-    threading.excepthook = partial(_fail_for_thread, node, config.replica_id, links)
+    threading.excepthook = partial(_fail_for_thread, node, links)
     if isinstance(node, Observer):
         node.ask = partial(_ask, node, links)
     if isinstance(node, LinkNode):
@@ -86,10 +84,9 @@ def _run_node(config: WorkerConfig, links: WorkerLinks) -> None:
         node.close()
 
 
-def _fail_for_thread(node: Node, name: str, links: WorkerLinks, death: threading.ExceptHookArgs) -> None:
+def _fail_for_thread(node: Node, links: WorkerLinks, death: threading.ExceptHookArgs) -> None:
     """A node cannot be trusted without one of its threads, so it fails as if its own had raised."""
     if death.exc_value and not isinstance(death.exc_value, SystemExit):
-        bind_contextvars(node=name)
         thread = death.thread.name if death.thread else "unknown"
         links.thread_failure = f"its thread `{thread}` has died: {_explain(death.exc_value)}"
         node.outputs.report(links.thread_failure, key="thread")
