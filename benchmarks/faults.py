@@ -77,10 +77,8 @@ class PipedDaemon(Daemon):
     @contextmanager
     def log_blocked(self):
         # The pipe is opened anew, so that only this end stops blocking.
-        with (
-            self._gate,
-            open(os.open(f"/proc/self/fd/{self._writer}", os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe,
-        ):
+        brim = os.open(f"/proc/self/fd/{self._writer}", os.O_WRONLY | os.O_NONBLOCK)
+        with self._gate, os.fdopen(brim, "wb", 0) as pipe:
             for _ in range(3):
                 pipe.write(bytes(4096))
                 time.sleep(0.01)

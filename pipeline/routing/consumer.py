@@ -48,7 +48,7 @@ class InboundQueue:
         self._received: dict[int, bytes] = {}
         """The headers of waiting messages, by position."""
         self._head = self._cursor = self._words[DONE]
-        self._revision = -1
+        self._revision = self._words[REVISION]
         self._shown: int | None = None
         self._is_first_claim = True
         self._words[ASKED] = 0
@@ -87,10 +87,9 @@ class InboundQueue:
         words = self._words
         if not self._waiting and words[HEAD] <= self._head and not (self._is_first_claim or words[CLOSED]):
             return None
-        if self.rules.policy == "block" and self._replicas == 1:
-            return self._claim()
         if self.rules.policy == "on_request" and not words[ASKED] and self._shown is None:
             return None
+        # The lock is taken under any policy, since a reload may have changed the producer's already.
         if not self._state.try_lock():
             raise LinkBusy
         try:

@@ -30,6 +30,7 @@ CLAIM_STOP = CLAIM_START + MAX_REPLICAS
 # The supervisor writes these.
 GIVEN_UP = CLAIM_STOP + MAX_REPLICAS  # For each replica, 1 + the position of work that is to be dropped.
 CLOSED = GIVEN_UP + MAX_REPLICAS  # The producer will add nothing more.
+PAUSED = CLOSED + 1  # A new link gets nothing until every replica of its producer knows of it.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class QueueRecord(NamedTuple):
 
 class LinkState(SharedState):
     def __init__(self, descriptor: Descriptor) -> None:
-        super().__init__(descriptor, CLOSED + 1)
+        super().__init__(descriptor, PAUSED + 1)
 
     @property
     def claimed(self) -> int:

@@ -8,7 +8,16 @@ from collections.abc import Callable, Sequence
 
 from pydantic_core import to_json
 
-from subframes.pipeline.routing.link_state import ASKED, DONE, DROPPED, HEAD, REVISION, LinkRules, LinkState
+from subframes.pipeline.routing.link_state import (
+    ASKED,
+    DONE,
+    DROPPED,
+    HEAD,
+    PAUSED,
+    REVISION,
+    LinkRules,
+    LinkState,
+)
 from subframes.pipeline.routing.packets import GAP, PACKET, Entry, encode_header
 from subframes.pipeline.streams import Gap, Header
 from subframes.pipeline.transport.shared_memory import HeaderCopies
@@ -57,6 +66,8 @@ class OutboundQueue:
                 self._output.release(slot)
 
     def push(self, slot: int, header: Header, encoded: bytes, is_whole: bool, mark: Mark | None) -> None:
+        if self._words[PAUSED]:
+            return
         if mark:
             if mark[1] <= self._marks.get(mark[0], []):  # The process before this one has sent it.
                 return
@@ -84,7 +95,7 @@ class OutboundQueue:
         end = gap.first + gap.length
         if gap.first < self._next_sequence <= end:  # The process before this one has sent some of it.
             gap = gap._replace(first=self._next_sequence, length=end - self._next_sequence)
-        if gap.length > 0 and self.rules.policy != "on_request":
+        if gap.length > 0 and self.rules.policy != "on_request" and not self._words[PAUSED]:
             self._append_gap(gap)
 
     def _append_gap(self, gap: Gap) -> None:

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 
 from subframes.logs import log
+from subframes.pipeline.graph.model import NodePlan
 from subframes.pipeline.monitoring import vitals
 from subframes.pipeline.monitoring.stats import RunStats
 from subframes.pipeline.supervisor.pool import START_SECONDS, WorkerPool
@@ -78,7 +79,9 @@ class Health:
             return False
         limit = _STALL_SECONDS if replica.plan.is_restarted else _FILE_STALL_SECONDS
         is_working = replica.worker.vitals.words[vitals.ACTIVITY] == vitals.Activity.WORKING
-        if is_working and not (replica.plan.live or replica.plan.is_raw_recorder):
+        if replica.plan.live:  # It may wait for each frame in a call of its own.
+            limit = max(limit, _silence_limit(replica.plan) or 0)
+        elif is_working and not replica.plan.is_raw_recorder:
             usual = self._stats.paces[replica.name].usual_work()
             limit = max(limit, replica.start_seconds if usual is None else _STALL_FACTOR * usual)
         # A process that only lacks a core is slow rather than stalled, so it gets longer.
@@ -109,12 +112,16 @@ class Health:
                 log.info("healthy again", node=replica_id)
 
 
+def _silence_limit(plan: NodePlan) -> float | None:
+    rate = next((spec.rate for spec in plan.context.outputs.values()), None)
+    return plan.silence_seconds or (rate and max(_SILENCE_SECONDS, _SILENCE_FRAMES / rate))
+
+
 def _is_silent(replica: Replica) -> bool:
     plan = replica.plan
     if not plan.live or not replica.worker or (plan.may_be_idle and not plan.silence_seconds):
         return False
-    rate = next((spec.rate for spec in plan.context.outputs.values()), None)
-    if not (limit := plan.silence_seconds or (rate and max(_SILENCE_SECONDS, _SILENCE_FRAMES / rate))):
+    if not (limit := _silence_limit(plan)):
         return False
     has_captured = replica.worker.vitals.words[vitals.JOBS]
     return replica.since_job > (limit if has_captured else max(limit, _FIRST_FRAME_SECONDS))

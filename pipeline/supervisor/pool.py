@@ -139,6 +139,9 @@ class WorkerPool:
         """Takes on a new graph. Nodes that stay get its links at once, and each other one is replaced."""
         assert wiring.diff and not self.outgoing
         self.count()
+        for key, memory in wiring.links.items():
+            if key not in wiring.diff.kept_links and memory.link.producer not in wiring.diff.to_start:
+                memory.pause(wiring.graph.nodes[memory.link.producer].replicas > 1)
         before, self.wiring, self.replicas = self.replicas, wiring, {}
         for replica in before.values():
             if replica.name in wiring.diff.to_stop:
@@ -214,6 +217,8 @@ class WorkerPool:
             writers = [x for x in (*self.outgoing, *self.replicas.values()) if x.name == link.producer]
             if is_leaving:  # A producer that stays writes to it until it has taken on its new links.
                 writers = [x for x in writers if x in self.outgoing or (x.is_wired and x.unconfirmed_wirings)]
+            elif not any(x.is_wired and x.unconfirmed_wirings for x in writers):
+                memory.pause(False)
             readers = [x for x in self.outgoing if x.name == link.consumer]
             readers += [] if is_leaving else self.replicas_of(link.consumer)
             if not memory.is_closed and all(replica.is_over for replica in writers):

@@ -54,6 +54,9 @@ class LinkMemory:
     def close(self) -> None:
         self.state.words[link_state.CLOSED] = 1
 
+    def pause(self, is_paused: bool) -> None:
+        self.state.words[link_state.PAUSED] = is_paused
+
     def messages(self) -> int:
         """Counts those that wait or are in hand."""
         return len(self.state.messages_from(self.state.words[DONE]))

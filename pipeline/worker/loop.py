@@ -65,6 +65,8 @@ def _run_node(config: WorkerConfig, links: WorkerLinks) -> None:
     node = node_class(params, config.context)
     node.outputs, consumer = Outputs(links, config.context), ConsumerLoop(node, links)
     threading.excepthook = partial(_fail_for_thread, node, links)
+    if isinstance(node, Source) and node.live:
+        log.bind()  # This loads the logger now, rather than between two frames.
     if isinstance(node, Observer):
         node.ask = partial(_ask, node, links)
     if isinstance(node, LinkNode):

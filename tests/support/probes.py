@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from subframes import Node, Observer, Params, Source
+from subframes.logs import log
 from subframes.nodes.trigger.node import Trigger
 from subframes.pipeline.status import read_status
 from subframes.pipeline.streams import Capture, Spec
@@ -26,6 +27,8 @@ class Counter(Source):
         skip: tuple[int, ...] = ()
         shape: tuple[int, ...] = (256, 256)
         kind: str = "numbers"
+        pause: ConfigPath | None = None
+        """It captures nothing while this file exists."""
 
     @property
     def live(self):
@@ -38,10 +41,34 @@ class Counter(Source):
     def read(self):
         for number in itertools.islice(itertools.count(), self.params.count):
             self.wait(self.params.interval)
+            while self.params.pause and self.params.pause.exists():
+                self.wait(0.01)
             if number not in self.params.skip:
                 yield Capture(
                     np.full(self.params.shape, number, np.float32), number, notes={"origin": "counter"}
                 )
+
+
+class Talkative(Counter):
+    """Logs a line and shows a new figure for each message."""
+
+    def read(self):
+        for capture in super().read():
+            log.info("captured", sequence=capture.sequence)
+            self.outputs.show(sequence=capture.sequence)
+            yield capture
+
+
+class Sensor(Counter):
+    """Like a real camera, it brings the config's mask and levels without using them."""
+
+    depends_on_meta = False
+
+    def describe(self):
+        from subframes.imaging.files.camera_file import camera_for
+        from subframes.nodes.specs import camera_meta
+
+        return super().describe().replace(meta=camera_meta(camera_for(None, self.context.config["camera"])))
 
 
 class Probe(Node):
@@ -128,12 +155,14 @@ class Add(Node):
 
 class Faulty(Node):
     class Params(Params):
-        how: Literal["start", "raise", "crash", "hang", "wrong_shape"]
+        how: Literal["start", "hang at the start", "raise", "crash", "hang", "wrong_shape"]
         at: int = 3
 
     def start(self):
         if self.params.how == "start":
             raise ZeroDivisionError("at the start")
+        if self.params.how == "hang at the start":
+            time.sleep(1000)
 
     def process(self, message, outputs):
         if message.header.sequence != self.params.at:
@@ -146,6 +175,45 @@ class Faulty(Node):
             time.sleep(1000)
         else:
             outputs.send(message.data[0])
+
+
+class NeedsFile(Node):
+    class Params(Params):
+        path: ConfigPath
+
+    def start(self):
+        self.params.path.read_bytes()
+
+    def process(self, message, outputs):
+        outputs.send(message.data)
+
+
+class Moody(Node):
+    """Does what the file `mood` says."""
+
+    class Params(Params):
+        mood: ConfigPath
+
+    def describe(self):
+        return None
+
+    @property
+    def mood(self):
+        return self.params.mood.read_text() if self.params.mood.exists() else ""
+
+    def tick(self):
+        if self.mood == "complain":
+            self.outputs.report("too hot", key="heat")
+            self.outputs.report("too loud", key="noise")
+        elif self.mood == "calm down":
+            self.outputs.report(None, key="heat")
+
+    def process(self, message, outputs):
+        while self.mood == "stall":
+            time.sleep(0.05)
+        if self.mood == "lose a thread":
+            self.params.mood.unlink()
+            threading.Thread(target=np.empty, args=(2**59,), name="helper").start()
 
 
 class Slow(Node):

@@ -19,6 +19,7 @@ from subframes.nodes.loader import load_graph
 from subframes.pipeline.remote import protocol as wire
 from subframes.pipeline.remote.connection import Connection
 from subframes.pipeline.remote.keys import for_zmq, write_secret_key
+from subframes.pipeline.remote.listener import Listener
 from subframes.pipeline.remote.stream_info import bytes_of, decode_offer, digest_of, encode_offer
 from subframes.pipeline.streams import Spec
 
@@ -168,3 +169,30 @@ def test_a_server_refuses_strangers_and_bad_messages_and_carries_on(folder):
         peer.close()
         assert server.status() == 0
     assert [(x["part"], x["low"], x["high"]) for x in json_lines(far / "p")[:-2]] == [(0, 1, 1), (1, 2, 2)]
+
+
+def test_a_sender_keeps_several_messages_in_flight_and_sends_them_again_if_they_are_put_off(folder):
+    nodes = {
+        "source": {"type": "probes:Counter", "count": 6, "skip": [2]},
+        "probe": {"type": "probes:Probe", "input": "source", "path": "p"},
+    }
+    near, far = write_hosts(folder, nodes, ["source"], ["probe"])
+    params = wire.LinkParams(**load_graph(far / "graph.yaml").nodes["source@jetson"].settings)
+
+    def next_request(kind):
+        while not isinstance((call := wait_for(listener.next_call)).request, kind):
+            listener.reply(call, "done")
+        return call
+
+    with (
+        closing(Listener(params, 4 * 256 * 256)) as listener,
+        running("run", "graph.yaml", cwd=near) as jetson,
+    ):
+        for answer in ("later", "done"):
+            calls = [next_request(wire.Data | wire.Skip) for _ in range(6)]  # None has been answered yet.
+            assert [call.request.verb for call in calls] == ["data"] * 2 + ["skip"] + ["data"] * 3
+            assert [np.frombuffer(x.payload, np.float32)[-1] for x in calls if x.payload] == [0, 1, 3, 4, 5]
+            for call in calls if answer == "done" else calls[:1]:
+                listener.reply(call, answer)
+        listener.reply(next_request(wire.End), "done")
+        assert jetson.status() == 0

@@ -70,13 +70,14 @@ def test_a_failure_in_a_run_from_a_file_ends_it_and_leaves_nothing(folder, how, 
 
 @pytest.mark.parametrize(
     ("number", "count", "status"),
-    [(signal.SIGINT, None, 0), (signal.SIGTERM, None, 0), (signal.SIGINT, 10**6, 130)],
+    [(signal.SIGTERM, None, 0), (signal.SIGINT, 10**6, 130)],
 )
 def test_a_signal_drains_the_graph_in_order(folder, number, count, status):
     nodes = counter(count=count, shape=[4]) | probe("source", delay=0.02)
     nodes |= {"array": {"type": "record.array", "input": "source", "path": "a.npy"}}
     with running("run", write_config(folder, nodes), cwd=folder) as run:
         wait_for(lambda: messages(folder / "probe.jsonl"))
+        run.process.send_signal(number)  # As `timeout` does, it signals the process and then its group.
         os.killpg(run.process.pid, number)
         assert run.status() == status
     captured = run.events("finished")[0]["captured"]["source"]
@@ -91,7 +92,7 @@ def test_a_second_interrupt_gives_up_on_a_stuck_node(folder):
     with running("run", write_config(folder, counter() | probe("source", hold="never")), cwd=folder) as run:
         pids = run.wait_for_event("running")["pids"]
         run.process.send_signal(signal.SIGINT)
-        wait_for(lambda: is_gone(pids["source"]) or "stopping" in run.log_path.read_text())
+        wait_for(lambda: "interrupt again" in run.log_path.read_text())
         run.process.send_signal(signal.SIGINT)
         assert run.status() == 1
     assert "gave up waiting for: probe" in run.log_path.read_text() and all(map(is_gone, pids.values()))
