@@ -20,7 +20,7 @@ from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.files.video.settings import VideoSettings
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
-from subframes.imaging.recordings.raw.index import Catalog
+from subframes.imaging.recordings.raw.index import Catalog, Cursor
 from subframes.imaging.recordings.raw.stored_camera import camera_in, camera_key, same_settings
 from subframes.imaging.recordings.video.gaps import VideoFolder, VideoSegment
 from subframes.imaging.recordings.video.segments import sequence_range
@@ -40,7 +40,8 @@ class Filler:
         spans: Mapping[str, range] | None = None,
     ) -> None:
         """`camera` overrides keys of the recorded one. `spans` limits the work to these numbers, by run."""
-        self._catalog, self._settings, self._given, self._spans = Catalog(raw), settings, camera, spans
+        self._cursor = Cursor(Catalog(raw))
+        self._settings, self._given, self._spans = settings, camera, spans
         self._camera: tuple[str, Camera] | None = None
         self._decoder: tuple[str, Decoder] | None = None
 
@@ -144,10 +145,7 @@ class Filler:
         """The measurements of a gap that are in the raw recording, and give frames that suit the video."""
         span = gap if self._spans is None else self._spans.get(segment.run, range(0))
         first, end = max(gap.start, span.start), min(gap.stop, span.stop)
-        for found in self._catalog.follow(segment.run, first) if first < end else ():
-            if not found or found[1].sequence >= end:
-                return
-            source, entry = found
+        for source, entry in self._cursor.read(segment.run, first, end) if first < end else ():
             if isinstance(entry, Measurement):
                 if not self._camera or self._camera[0] != camera_key(source.description):
                     self._camera = camera_key(source.description), camera_in(source, self._given)
@@ -162,8 +160,6 @@ class Filler:
                     raise InputError(
                         f"{segment.path}: its frames are not this camera's, so a node of your own made them"
                     )
-            if entry.end >= end:
-                return
 
 
 def _video_settings(description: _Line) -> VideoSettings:

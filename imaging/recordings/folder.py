@@ -100,6 +100,7 @@ class RecordingFolder:
         try:
             if not (recorder := recorder_of(self.path)):
                 lock.write(self._recorder.encode())
+                os.fsync(lock.fileno())  # Without it, a power cut would make strangers of the first segments.
             self._recorder = recorder or self._recorder
             self.next_number = max(self.next_number, 1 + self._last_number())
         except OSError:

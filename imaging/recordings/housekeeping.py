@@ -47,6 +47,10 @@ class Housekeeper:
         is_stuck = since is not None and time.monotonic() - since > _STUCK_SECONDS
         return f"{self._name} has been stuck for over {_STUCK_SECONDS} s" if is_stuck else self._failure
 
+    def note_progress(self) -> None:
+        """Lets a long pass show that it is not stuck."""
+        self._busy_since = time.monotonic()
+
     def wake(self) -> None:
         self._is_wanted.set()
 

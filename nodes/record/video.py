@@ -14,7 +14,9 @@ from pydantic import PositiveFloat
 from subframes.errors import InputError, SettingError
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.video.settings import CODEC_SUFFIXES, VideoSettings
+from subframes.imaging.recordings.folder import mount_point_of
 from subframes.imaging.recordings.housekeeping import describe_error
+from subframes.imaging.recordings.raw.recorder import RawSettings
 from subframes.imaging.recordings.retention import RetentionSettings
 from subframes.imaging.recordings.video.recorder import VideoRecorder
 from subframes.imaging.recordings.video.segments import describe_video
@@ -61,6 +63,16 @@ class RecordVideo(FrameRecorder):
                 "scale", "the frames arrive already scaled; set `scale` on the `demosaic` node"
             )
         describe_folder(self, self.params)
+        if self.params.min_free and "recording" not in self.input.meta:  # Clips outlast their raw data.
+            raw = [
+                x
+                for x in self.context.peers.values()
+                if isinstance(x, RawSettings) and isinstance(x, FolderParams)
+            ]
+            disk = mount_point_of(self.params.directory)
+            self.context.planned["gives_way"] = any(
+                x.min_free and mount_point_of(x.directory) == disk for x in raw
+            )
 
     def start(self) -> None:
         import av
@@ -84,7 +96,13 @@ class RecordVideo(FrameRecorder):
         self._retry_at = 0.0
         folder, suffix = folder_of(self, params, describe_video), CODEC_SUFFIXES[params.codec][0]
         self._recorder = VideoRecorder(
-            folder, params, self.context.name, self.context.run, suffix, self._open_file
+            folder,
+            params,
+            self.context.name,
+            self.context.run,
+            suffix,
+            self._open_file,
+            self.context.planned.get("gives_way", False),
         )
         try:
             self._recorder.prepare()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby, takewhile
 from pathlib import Path
@@ -28,6 +29,7 @@ from subframes.imaging.recordings.retention.inventory import Inventory
 from subframes.imaging.recordings.retention.policy import Retention
 from subframes.logs import log
 
+_PAUSE_SECONDS = 1.0
 _Copy = tuple[dict[str, Any], bytes, Iterator[Entry]]
 """A segment to write: its description, its camera's arrays, and its entries."""
 
@@ -48,6 +50,15 @@ def _within(entry: Entry, event: Event) -> Entry:
         return entry
     first = max(entry.sequence, event.first)
     return entry._replace(sequence=first, length=min(entry.end, event.end) - first)
+
+
+def _with_pauses(entries: Iterator[Entry], pause: Callable[[], None]) -> Iterator[Entry]:
+    due = time.monotonic() + _PAUSE_SECONDS
+    for entry in entries:
+        yield entry
+        if time.monotonic() > due:
+            pause()
+            due = time.monotonic() + _PAUSE_SECONDS
 
 
 def _write(segment: SegmentWriter, entries: Iterator[Entry], event: Event) -> None:
@@ -85,20 +96,20 @@ class EventKeeper:
         self._seen: set[str] | None = None
         self.problem: str | None = None
 
-    def copy_new_events(self) -> None:
-        """A failure shows in `problem`, so that it cannot keep retention from making room."""
+    def copy_new_events(self, make_room: Callable[[], None]) -> None:
+        """Calls `make_room` now and then during a long copy. A failure only shows in `problem`."""
         try:
             self._folder.lock()
             if self._limits.is_limited:
                 self._retention.enforce()
-            self._copy()
+            self._copy(make_room)
             self.problem = self._retention.problem
         except (OSError, InputError) as error:
             self.problem = f"cannot keep events in {self._folder.path}: {describe_error(error)}"
         finally:
             self._folder.release()
 
-    def _copy(self) -> None:
+    def _copy(self, make_room: Callable[[], None]) -> None:
         if self._seen is None:
             self._seen = self._copied_earlier()
         listed = {state: event_ids(self._recording, state) for state in reversed(FOLDERS)}
@@ -109,7 +120,7 @@ class EventKeeper:
                     break
                 for description, arrays, entries in _copies_of(self._catalog, event):
                     segment = open_next_segment(self._folder, description, arrays, self._compression)
-                    _write(segment, entries, event)
+                    _write(segment, _with_pauses(entries, make_room), event)
                     seal(segment.path)
                     log.info("kept an event", clip=event.id)
                 self._seen.add(event.id)

@@ -23,6 +23,8 @@ from subframes.imaging.recordings.retention.inventory import SegmentKind
 
 # A folder's time of change is too coarse to show every change, so it is listed this often regardless.
 _LISTING_SECONDS = 2.0
+# A search reads about a dozen entries, and walks over all chunks of a segment.
+_MOST_READ_OVER = 32
 
 
 class Head(NamedTuple):
@@ -193,6 +195,28 @@ class Catalog:
         place = description["first"], segment_number(own), is_own_name, name
         head = Head(*place, run, recorder, host_ns, camera_key(description), "event" in description)
         insort(self._runs.setdefault(run, []), head)
+
+
+class Cursor:
+    """Reads ranges of a finished recording. From one to the next, it reads on rather than search."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._entries: Iterator[tuple[Segment, Entry] | None] = iter(())
+        self._ahead: tuple[Segment, Entry] | None = None
+        self._place: tuple[str, int] | None = None  # The run, and the number up to which it has been read.
+
+    def read(self, run: str, first: int, end: int) -> Iterator[tuple[Segment, Entry]]:
+        """Yields the entries that overlap the numbers `first` to `end - 1`."""
+        if not (self._place and self._place[0] == run and 0 <= first - self._place[1] <= _MOST_READ_OVER):
+            self._entries = self._catalog.follow(run, first)
+            self._ahead, self._place = next(self._entries), (run, first)
+        while self._ahead and (entry := self._ahead[1]).sequence < end:
+            if entry.end > first:
+                yield self._ahead
+            if entry.end > end:
+                break
+            self._ahead, self._place = next(self._entries), (run, entry.end)
 
 
 def segment_paths(path: Path) -> list[Path]:

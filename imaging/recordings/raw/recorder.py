@@ -204,7 +204,12 @@ class RawRecorder:
         if not self._folder.is_held():
             return
         if self._keeper:
-            self._keeper.copy_new_events()
+            self._keeper.copy_new_events(self._enforce_limits)
+        self._enforce_limits()
+
+    def _enforce_limits(self) -> None:
+        if self._housekeeper:
+            self._housekeeper.note_progress()
         if self._settings.is_limited:
             given_up = self.retention.events_given_up
             self.retention.enforce()

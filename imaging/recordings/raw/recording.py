@@ -6,7 +6,7 @@ import json
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -36,6 +36,10 @@ from subframes.settings import Moment
 
 _MOST_SEGMENTS_COUNTED = 200
 _TRACKED_NOTES = ("camera_state", "wrong_mask")
+
+
+class NoSuchMeasurementError(InputError, IndexError):
+    """An index that lies outside a recording."""
 
 
 class RecordedGap(NamedTuple):
@@ -132,11 +136,17 @@ class Recording:
     def __len__(self) -> int:
         return self._ends[-1]
 
-    def __getitem__(self, index: int | slice) -> np.ndarray:
-        """One measurement's counts, or for a slice a stack of them."""
-        if not isinstance(index, slice):
-            return self.measurement(index).data.copy()
-        frames = [self.measurement(number).data for number in range(*index.indices(len(self)))]
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> np.ndarray:
+        """One measurement's counts, or for a slice, a list or a boolean mask a stack of them."""
+        if isinstance(index, int | np.integer):
+            return self.measurement(int(index)).data.copy()
+        try:
+            numbers = (
+                range(len(self))[index] if isinstance(index, slice) else np.arange(len(self))[np.array(index)]
+            )
+        except (IndexError, TypeError, ValueError) as error:
+            raise NoSuchMeasurementError(f"{self.path}: {error}") from error
+        frames = [self.measurement(number).data for number in np.ravel(numbers)]
         if len({frame.shape for frame in frames}) > 1:
             raise InputError(f"{self.path}: the frames' size changes within these measurements")
         return np.stack(frames) if frames else np.empty((0, *self.shape), self.dtype)
@@ -339,7 +349,9 @@ class Recording:
     def _locate(self, index: int) -> tuple[int, int]:
         """The excerpt that holds a measurement, and its place in there."""
         if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"the recording has {len(self)} measurements, so there is none at {index}")
+            raise NoSuchMeasurementError(
+                f"the recording has {len(self)} measurements, so there is none at {index}"
+            )
         index %= len(self)
         number = bisect_right(self._ends, index)
         return number, index - (self._ends[number - 1] if number else 0)

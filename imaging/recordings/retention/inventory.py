@@ -111,6 +111,12 @@ class Inventory:
             path.unlink()
         except FileNotFoundError:
             return False
+        except PermissionError:
+            if not os.access(self.folder, os.W_OK):
+                raise
+            log.warning("leaving a protected segment alone", path=str(path))
+            self._names.add(segment.name)  # From now on it counts as the user's.
+            return False
         if self._kind.has_sidecar:
             sidecar_path(path).unlink(missing_ok=True)
         log.info("deleted", path=str(path), reason=reason)

@@ -19,9 +19,17 @@ class Retention:
     """Call `enforce` from one thread at a time."""
 
     def __init__(
-        self, limits: RetentionSettings, inventory: Inventory, derived: Sequence[Inventory] = ()
+        self,
+        limits: RetentionSettings,
+        inventory: Inventory,
+        derived: Sequence[Inventory] = (),
+        gives_way: bool = False,
     ) -> None:
-        """`derived` are folders of video that was made from this one. For `min_free`, that goes first."""
+        """`derived` are folders of video that was made from this one. For `min_free`, that goes first.
+
+        A folder that `gives_way` is such video itself, so it may shrink to nothing as raw data grows.
+        """
+        self._gives_way = gives_way
         self._limits, self._inventory, self._derived = limits, inventory, derived
         self._clock = Clock()
         self._peak: int | None = None
@@ -76,7 +84,9 @@ class Retention:
         """Something else may fill the disk, or `min_free` be out of reach. Neither wipes the folder."""
         inventory, free = self._inventory, self._free()
         self.problem = None
-        if free < min_free:
+        if self._gives_way and min_free < shutil.disk_usage(inventory.folder).total:
+            self._shrink(min_free - free)
+        elif free < min_free:
             video = self._derived_video()
             spare = sum(segment.size for segment in inventory.segments[:-1])
             if self._peak is not None:

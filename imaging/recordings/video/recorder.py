@@ -37,11 +37,15 @@ class VideoRecorder:
         run: str,
         suffix: str,
         open_file: Callable[[Path, dict[str, Any]], FrameFile],
+        gives_way: bool = False,
     ) -> None:
-        """`open_file` starts a video at a path, with further keys for its description."""
+        """`open_file` starts a video at a path, with further keys for its description.
+
+        Video `gives_way` if it can be decoded again from a raw recording that takes its place on the disk.
+        """
         self._folder, self._limits, self._node = folder, limits, node
         self._run, self._suffix, self._open_file = run, suffix, open_file
-        self._retention = Retention(limits, Inventory(folder.path, VIDEO_SEGMENTS))
+        self._retention = Retention(limits, Inventory(folder.path, VIDEO_SEGMENTS), gives_way=gives_way)
         self._housekeeper: Housekeeper | None = None
         self._needs_recovery = True
         self._gaps: list[tuple[int, int, str]] = []

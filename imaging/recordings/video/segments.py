@@ -97,7 +97,8 @@ def _recover(path: Path, place: str) -> bool:
         frames = count_video_frames(path)
     except InputError:
         frames = 0
-    if not frames and path.stat().st_size < _HEADER_BYTES:
+    size = path.stat().st_size
+    if not frames and size < _HEADER_BYTES and (not size or sidecar_path(path).exists()):
         return False
     try:
         description, *lines = read_sidecar(sidecar_path(path))

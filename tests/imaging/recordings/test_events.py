@@ -3,6 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers import raw_entries
+from hypothesis import given
+from hypothesis import strategies as st
 from recorded import EPOCH, counts, measurement, numbers, pixels, record, recorder
 from typer.testing import CliRunner
 
@@ -10,7 +13,7 @@ from subframes import InputError
 from subframes.cli.main import app
 from subframes.imaging.recordings.events import Event, event_path, finish_event
 from subframes.imaging.recordings.raw.format import Missing
-from subframes.imaging.recordings.raw.index import Catalog, segment_paths
+from subframes.imaging.recordings.raw.index import Catalog, Cursor, segment_paths
 from subframes.imaging.recordings.raw.recording import open_recording
 
 MOTION = Event(run="run", first=8, end=13, cause="motion", fps=10, host_ns=measurement(8).host_ns)
@@ -117,6 +120,19 @@ def test_an_event_is_kept_only_once_it_is_over_and_recorded(tmp_path):
         assert numbers(tmp_path / "kept") == kept
     recorder(tmp_path, run="next", keep_events=True).close()
     assert counts(tmp_path / "kept")[0] == 5 + 3
+
+
+@pytest.fixture(scope="module")
+def long_run(tmp_path_factory):
+    return with_events(tmp_path_factory.mktemp("raw"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 55), st.integers(1, 8)), max_size=8), st.booleans())
+def test_a_cursor_reads_any_ranges_in_any_order(long_run, ranges, is_sorted):
+    cursor, entries = Cursor(Catalog(long_run)), [(x.sequence, x.end) for x in raw_entries(long_run)]
+    for first, length in sorted(ranges) if is_sorted else ranges:
+        found = [(entry.sequence, entry.end) for _, entry in cursor.read("run", first, first + length)]
+        assert found == [x for x in entries if x[0] < first + length and x[1] > first]
 
 
 def test_following_a_run_survives_rotation_renaming_and_a_new_folder(tmp_path):

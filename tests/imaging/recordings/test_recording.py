@@ -44,8 +44,10 @@ def test_measurements_by_index_with_times_and_gaps(two_runs, monkeypatch, capfd,
     assert found.host_ns[1] == EPOCH * 10**9 + 10**8
     assert found.gaps == [(15, "run", 15, 3, "capture")]
     assert np.array_equal(found.camera.mask, CAMERA.mask) and found.camera.fps == 10
-    with pytest.raises(IndexError):
-        found[32]
+    assert np.array_equal(found[found.times > 5.25], found[[30, 31]]) and found[5:5].shape == (0, 16, 20)
+    for bad in (32, [32], 0.5, "x"):
+        with pytest.raises(InputError):
+            found[bad]
     assert capfd.readouterr() == ("", "")
 
 

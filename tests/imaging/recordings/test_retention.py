@@ -1,6 +1,7 @@
 import os
 import shutil
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -44,7 +45,9 @@ def disk(tmp_path, monkeypatch, unit):
     """A disk of 100 segments' size, which holds all that is in `tmp_path`."""
 
     def usage(path):
-        return SimpleNamespace(free=100 * unit - sum(x.stat().st_size for x in tmp_path.rglob("*.m*")))
+        return SimpleNamespace(
+            total=100 * unit, free=100 * unit - sum(x.stat().st_size for x in tmp_path.rglob("*.m*"))
+        )
 
     monkeypatch.setattr(policy.shutil, "disk_usage", usage)
 
@@ -202,6 +205,28 @@ def test_derived_video_goes_before_raw_but_clips_stay(
     retention(raw, [video], min_free=min_free * unit).enforce()
     assert sorted(int(path.stem) for path in video.folder.glob("*.mp4")) == videos_left
     assert len(numbers(raw)) == raw_left and len(list(video.folder.glob("*.jsonl"))) == len(videos_left)
+
+
+@pytest.mark.parametrize(("min_free", "left"), [(90, 1), (200, 5)])
+def test_video_that_gives_way_to_raw_does_so_without_complaint(raw, tmp_path, disk, unit, min_free, left):
+    video = videos(tmp_path / "video", unit, 5)
+    (keeping := Retention(RetentionSettings(min_free=f"{min_free * unit}B"), video, gives_way=True)).enforce()
+    assert len(video.segments) == left and bool(keeping.problem) == (left == 5)
+
+
+def test_a_segment_that_is_protected_from_deletion_does_not_end_retention(raw, unit, monkeypatch):
+    protected, unlink = segment_paths(raw)[0], Path.unlink
+
+    def refuse(path, missing_ok=False):
+        if path == protected:
+            raise PermissionError(1, "Operation not permitted")
+        unlink(path, missing_ok)
+
+    monkeypatch.setattr(Path, "unlink", refuse)
+    keeping = retention(raw, max_size=3.5 * unit)
+    for _ in range(2):
+        keeping.enforce()
+    assert numbers(raw) == [1, 19, 20]
 
 
 def test_a_pending_event_is_spared_until_it_is_done(raw, unit):
