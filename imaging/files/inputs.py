@@ -174,7 +174,7 @@ def _camera_of(path: Path, given: Mapping[str, Any], settings: InputSettings) ->
         given = {**description.get("camera", {}), **given}
     if settings.format:
         return camera_for(path if "mask" not in given else None, given).with_white(settings.pixels.white)
-    if np.ndim(given.get("mask")) == 2 and "size" not in given:
+    if np.ndim(given.get("mask", 0)) == 2 and "size" not in given:
         stored = arrays.find_measurements(path, settings.variable, lambda shape: len(shape) == 2)
         if arrays.sheet_fits(given["mask"], size := _frame_size(stored, settings.axes)):
             given = {**given, "mask": arrays.split_sheet(given["mask"], size)}
@@ -210,8 +210,10 @@ def _measurements_of(stored: FileArray, camera: Camera, axes: Axes | None) -> La
         return shape[2:] == (3,) and camera.buckets == 1 and camera.readout.accepts(shape[:2])
 
     if len(stored.shape) == 4 and stored.shape[1] == 3 and is_rgb((*stored.shape[2:], 3)):
-        planar, shape = stored.first, (stored.shape[0], *stored.shape[2:], 3)
-        stored = replace(stored, shape=shape, first=lambda n: np.moveaxis(planar(n), 0, -1), last=None)
+        planar, channels_last = stored.first, (stored.shape[0], *stored.shape[2:], 3)
+        stored = replace(
+            stored, shape=channels_last, first=lambda n: np.moveaxis(planar(n), 0, -1), last=None
+        )
     shapes = arrays.item_shapes(stored)
     fits = {order: camera.readout.accepts(shape) or is_rgb(shape) for order, shape in shapes.items()}
     if is_rgb(stored.shape) and not camera.readout.accepts(stored.shape):

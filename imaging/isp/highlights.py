@@ -8,6 +8,8 @@ import numpy as np
 
 _SAMPLES = 8192
 _MOST_HOT_SHARE = 0.01
+# Real masks fit worst in their outermost pixels, where solvers then leave bright specks.
+_BORDER, _LEAST_SIDE_WITH_BORDER = 2, 64
 
 
 def sample_of(pixels: np.ndarray) -> np.ndarray:
@@ -20,6 +22,8 @@ def sample_of(pixels: np.ndarray) -> np.ndarray:
     channels = [0, 1, 3] if pixels.shape[3] == 4 else list(range(pixels.shape[3]))
     step = max(1, round(math.sqrt(math.prod(pixels.shape[:3]) / _SAMPLES)))
     peaks = pixels.max(axis=0)
+    if min(peaks.shape[:2]) >= _LEAST_SIDE_WITH_BORDER:
+        peaks[:_BORDER] = peaks[-_BORDER:] = peaks[:, :_BORDER] = peaks[:, -_BORDER:] = 0
     colours = [pixels[:, ::step, ::step].mean(axis=(0, 1, 2), dtype=float)]
     for channel in range(pixels.shape[3]):
         row, column = _brightest_place(pixels[..., channel], peaks[..., channel])

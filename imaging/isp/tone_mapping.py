@@ -15,7 +15,7 @@ from subframes.settings import Settings
 CURVE_STEPS = 4095  # Enough that the steepest part of the sRGB curve skips no 8-bit level.
 
 _VALUES_IN_CACHE = 2**16
-_HEADROOM = 1.1
+_HEADROOM = 1.2  # A solver's highest value varies by nearly this much while the scene's stays the same.
 # The scale falls only after the highlights have stayed below this share of it for so many measurements.
 # Sparks that come and go therefore do not make the picture pump.
 _DIM, _HOLD = 0.4, 300

@@ -118,7 +118,8 @@ class ClusterWorker:
 
     @cached_property
     def _cameras(self) -> list[Camera]:
-        return [join_camera(*x, check=False) for x in pickle.loads(zlib.decompress(self._job.cameras))]
+        parts = pickle.loads(zlib.decompress(self._job.cameras))
+        return [join_camera(values, arrays, check=False) for values, arrays in parts]
 
     def _decoded(self, solved: Chunk) -> Iterator[Decoded]:
         for item, (arrays, method) in zip(solved.items, solved.results, strict=True):

@@ -31,19 +31,19 @@ def test_every_level_of_a_video_comes_back(transfer, depth):
 
 
 @given(
-    place=st.tuples(st.integers(0, 7), st.integers(0, 118), st.integers(0, 158)),
+    place=st.tuples(st.integers(0, 7), st.integers(2, 116), st.integers(2, 156)),
     is_spark=st.booleans(),
     channels=st.sampled_from([(), (3,), (4,)]),
     channel=st.integers(0, 11),
 )
-def test_a_small_object_sets_the_scale_and_hot_pixels_do_not(place, is_spark, channels, channel):
+def test_a_small_object_sets_the_scale_but_hot_pixels_and_the_border_do_not(place, is_spark, channels, channel):
     frames, (frame, row, column) = np.random.default_rng(0).random((8, 120, 160, *channels), "f4"), place
-    frames[::2, 3::17, 5::19] = 9000
+    frames[::2, 3::17, 5::19] = frames[0, -1] = 9000
     frames[:, max(0, row - 2) : row + 4, max(0, column - 2) : column + 4] = 0
     lit = frames[..., channel % channels[0]] if channels else frames
     lit[(frame, row, column) if is_spark else np.s_[:, row : row + 2, column : column + 2]] = 500
     (display := automatic()).update(frames)
-    assert display.scale == pytest.approx(550)
+    assert display.scale == pytest.approx(600)
 
 
 @given(st.lists(st.floats(0.01, 1000), min_size=1, max_size=20))
@@ -52,24 +52,24 @@ def test_nothing_is_ever_clipped(brightness):
 
 
 def test_the_scale_holds_still_under_a_changing_scene_and_under_sparks_that_come_and_go():
-    assert len(set(scales_for([100, *np.random.default_rng(0).uniform(45, 110, 700)]))) == 1
+    assert len(set(scales_for([100, *np.random.default_rng(0).uniform(50, 120, 700)]))) == 1
     assert len(set(scales_for(([100] + [1] * 200) * 4))) == 1
 
 
 def test_the_scale_rises_no_further_than_it_must_and_follows_dusk_slowly():
-    assert scales_for([100, 112])[-1] == pytest.approx(112, rel=0.002)
-    assert scales_for([0, 1, 100])[-1] == pytest.approx(110)
+    assert scales_for([100, 122])[-1] == pytest.approx(122, rel=0.002)
+    assert scales_for([0, 1, 100])[-1] == pytest.approx(120)
     dusk = scales_for([100] + [10] * 1000)
-    assert (dusk[1:] / dusk[:-1]).min() > 0.99 and dusk[-1] == pytest.approx(11)
+    assert (dusk[1:] / dusk[:-1]).min() > 0.99 and dusk[-1] == pytest.approx(12)
 
 
 def test_a_highlight_in_a_further_part_counts_from_the_next_measurement():
     display, frames = automatic(), np.ones((2, 4, 4))
     display.update(frames)
     display.update(50 * frames, is_further_part=True)
-    assert display.scale == pytest.approx(1.1)
+    assert display.scale == pytest.approx(1.2)
     display.update(frames)
-    assert display.scale == pytest.approx(55)
+    assert display.scale == pytest.approx(60)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -77,7 +77,7 @@ def test_nonsense_leaves_the_scale_alone(value):
     display, frames = automatic(), np.ones((2, 4, 4))
     display.update(frames)
     display.update(frames * value)
-    assert display.scale == pytest.approx(1.1)
+    assert display.scale == pytest.approx(1.2)
 
 
 def test_automatic_white_balance_removes_a_cast():
