@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import errno
+import io
 import json
 import math
 import time
@@ -21,13 +21,37 @@ _MOST_CHUNK_BYTES = 2**22
 _FLUSH_SECONDS = 1.0
 
 
-@contextmanager
-def write_errors(path: Path) -> Iterator[None]:
-    """h5py reports some failed writes, such as a flush to a full disk, as `RuntimeError`."""
-    try:
+class Hdf5Storage(io.FileIO):
+    """A file for h5py that keeps a failed write to itself, until `checked` raises it.
+
+    The HDF5 library cannot close a file after a write has failed, as on a full disk, and then crashes.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self._error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self._error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error
+            return size or 0
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
         yield
-    except RuntimeError as error:
-        raise OSError(errno.EIO, f"cannot be written ({error})", str(path)) from error
+        if self._error:
+            raise OSError(self._error.errno, self._error.strerror, str(self.name))
 
 
 class GrowingDataset:
@@ -62,9 +86,8 @@ class Hdf5Writer:
     def __init__(
         self, path: Path, frame_shape: tuple[int, ...], dtype: DTypeLike, description: Mapping[str, Any]
     ) -> None:
-        self._path, self._layout, self.length = path, (frame_shape, dtype), 0
-        # Without a lock, other programs can look at the file while it grows.
-        self._file = h5py.File(path, "w", locking=False)
+        self._storage, self._layout, self.length = Hdf5Storage(path), (frame_shape, dtype), 0
+        self._file = h5py.File(self._storage, "w")
         self._file.attrs.update(
             frame_interval=description["frame_interval"], scale=1.0, description=json.dumps(description)
         )
@@ -74,7 +97,7 @@ class Hdf5Writer:
         self._flush_due = 0.0
 
     def append(self, frames: np.ndarray, times: FrameTimes) -> None:
-        with write_errors(self._path):
+        with self._storage.checked():
             if not self._frames:
                 self._create(len(frames), has_wall_clock=math.isfinite(times.unix[0]))
             assert self._frames
@@ -86,7 +109,7 @@ class Hdf5Writer:
 
     def close(self) -> None:
         if self._file:
-            with write_errors(self._path), self._file:
+            with self._storage, self._storage.checked(), self._file:
                 if not self._frames:
                     self._create(1, has_wall_clock=False)
                 self.flush()
@@ -101,5 +124,6 @@ class Hdf5Writer:
         for dataset, parts in zip(self._times.values(), zip(*self._unwritten, strict=True), strict=False):
             dataset.append(np.concatenate(parts))
         self._unwritten.clear()
-        self._file.flush()
+        with self._storage.checked():
+            self._file.flush()
         self._flush_due = time.monotonic() + _FLUSH_SECONDS

@@ -8,6 +8,7 @@ import math
 import struct
 from array import array
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from subframes.errors import InputError
 from subframes.imaging.files import array_writer
 from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.files.frame_times import FrameTimes
-from subframes.imaging.files.stacks.hdf5 import GrowingDataset, write_errors
+from subframes.imaging.files.stacks.hdf5 import GrowingDataset, Hdf5Storage
 
 # For each NumPy type: MATLAB's name for it, and the numbers of its array class and of its data type.
 _TYPES = {
@@ -59,26 +60,21 @@ class MatlabWriter:
         self._frame_bytes = math.prod(frame_shape) * self._dtype.itemsize
         self._times = {"time": array("d"), "unix_time": array("d")}
         self._file = path.open("w+b")
-        self._long: GrowingDataset | None = None
+        self._long: _Version73 | None = None
         self._frames_at = self._write_header()
 
     def append(self, frames: np.ndarray, times: FrameTimes) -> None:
         if not self._long and (self.length + len(frames)) * self._frame_bytes > array_writer.MAX_BUNDLE_BYTES:
             self._move_to_hdf5()
         columns_first = np.ascontiguousarray(np.moveaxis(frames.T, -1, 0), self._dtype)
-        if self._long:
-            with write_errors(self._path):
-                self._long.append(columns_first)
-        else:
-            self._file.seek(self._frames_at + self.length * self._frame_bytes)
-            self._file.write(columns_first.data)
-        self.length += len(frames)
+        start, self.length = self.length, self.length + len(frames)
         for kept, values in zip(self._times.values(), times, strict=True):
             kept.frombytes(values.tobytes())
         if self._long:
-            with write_errors(self._path):
-                self._long.dataset.file.flush()
+            self._long.append(columns_first)
         else:
+            self._file.seek(self._frames_at + start * self._frame_bytes)
+            self._file.write(columns_first.data)
             self._write_header()
 
     def close(self) -> None:
@@ -92,9 +88,7 @@ class MatlabWriter:
         }
         with self._file:
             if self._long:
-                with write_errors(self._path), self._long.dataset.file as file:
-                    for name, value in variables.items():
-                        _add_variable(file, name, value)
+                self._long.close(variables)
             else:
                 savemat(others := io.BytesIO(), variables, oned_as="column")
                 self._file.seek(0, 2)
@@ -117,25 +111,40 @@ class MatlabWriter:
         return written
 
     def _move_to_hdf5(self) -> None:
-        with atomic_write(self._path) as partial, write_errors(self._path):
-            file = h5py.File(partial, "w", userblock_size=_USER_BLOCK, locking=False)
-            frames = GrowingDataset(file, "frames", self._shape[::-1], self._dtype, 1)
-            frames.dataset.attrs["MATLAB_class"] = np.bytes_(self._class)
+        with atomic_write(self._path) as partial, ExitStack() as on_failure:
+            long = _Version73(partial, self._shape[::-1], self._dtype, self._class)
+            on_failure.callback(long.close, {})
             self._file.seek(self._frames_at)
             for _ in range(self.length):
                 frame = np.frombuffer(self._file.read(self._frame_bytes), self._dtype)
-                frames.append(frame.reshape(1, *self._shape[::-1]))
-            file.flush()
-            with partial.open("r+b") as user_block:
-                user_block.write(_file_header("7.3", 0x200))
-        self._long = frames
+                long.append(frame.reshape(1, *self._shape[::-1]))
+            on_failure.pop_all()
+        self._long = long
         self._file.truncate(0)  # The old file has lost its name, but would keep its space until the end.
 
 
-def _add_variable(file: h5py.File, name: str, value: Any) -> None:
-    if isinstance(value, str):
-        file[name] = np.frombuffer(value.encode("utf-16-le"), "<u2")[:, None]
-        file[name].attrs.update(MATLAB_class=np.bytes_("char"), MATLAB_int_decode=np.int32(2))
-    else:
-        file[name] = np.atleast_2d(value)
-        file[name].attrs["MATLAB_class"] = np.bytes_("double")
+class _Version73:
+    """HDF5 behind MATLAB's header, with the axes in reverse and each variable's class as an attribute."""
+
+    def __init__(self, path: Path, item_shape: tuple[int, ...], dtype: np.dtype, matlab_class: str) -> None:
+        self._storage = Hdf5Storage(path)
+        self._file = h5py.File(self._storage, "w", userblock_size=_USER_BLOCK)
+        self._storage.seek(0)
+        self._storage.write(_file_header("7.3", 0x200))
+        self._frames = GrowingDataset(self._file, "frames", item_shape, dtype, 1)
+        self._frames.dataset.attrs["MATLAB_class"] = np.bytes_(matlab_class)
+
+    def append(self, items: np.ndarray) -> None:
+        with self._storage.checked():
+            self._frames.append(items)
+            self._file.flush()
+
+    def close(self, variables: Mapping[str, Any]) -> None:
+        with self._storage, self._storage.checked(), self._file as file:
+            for name, value in variables.items():
+                if isinstance(value, str):
+                    file[name] = np.frombuffer(value.encode("utf-16-le"), "<u2")[:, None]
+                    file[name].attrs.update(MATLAB_class=np.bytes_("char"), MATLAB_int_decode=np.int32(2))
+                else:
+                    file[name] = np.atleast_2d(value)
+                    file[name].attrs["MATLAB_class"] = np.bytes_("double")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import resource
 
 import av
 import h5py
@@ -144,6 +145,22 @@ def test_what_a_crash_leaves_can_be_read(tmp_path, name):
     (copy := tmp_path / f"copy-{name}").write_bytes(file.path.read_bytes())
     file.remove()
     assert np.abs(open_frames(copy)[:] - frames).max() < 0.04 and list(tmp_path.iterdir()) == [copy]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.h5", "a.mat", "long.mat"])
+def test_a_full_disk_is_an_os_error_and_leaves_nothing(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(array_writer, "MAX_BUNDLE_BYTES", 10**5 if name == "long.mat" else 10**9)
+    file = FrameFile(claim_partial(tmp_path / name), (256, 256), DESCRIPTION)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**23, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            for sequence in range(99):
+                file.append(np.ones((4, 256, 256), "f4"), sequence, {})
+        file.remove()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -8,12 +8,12 @@ from helpers import scene_frames
 
 from subframes import Camera, InputError, make_mask
 from subframes.imaging.analysis.exposure import exposure_of
-from subframes.imaging.analysis.mask_check import MaskMonitor
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.video.reader import read_video
 from subframes.imaging.files.video.settings import VideoSettings
 from subframes.imaging.isp.thumbnails import downsampled, measurement_thumbnail
 from subframes.imaging.recordings.video.clip_reader import Clip, recent_clips
+from subframes.imaging.tracking.monitor import MaskMonitor
 
 MASK = make_mask((8, 64, 96))
 
@@ -38,8 +38,8 @@ def test_mask_health_tells_a_fit_from_a_fault_and_from_no_evidence(settings):
     camera = Camera(MASK, **settings)
     frames, watch = scene_frames(8, camera.size, "bayer" in settings), MaskMonitor(camera)
     assert watch.health(camera.counts_of(camera.forward(frames))).verdict == "fits"
-    knocked = Camera(np.roll(MASK, 2, axis=2), **settings)
-    assert "shifted by 0 rows and 2 columns" in watch.health(camera.counts_of(knocked.forward(frames))).cause
+    knocked = Camera(MASK[..., ::-1], **settings)
+    assert "mirror" in MaskMonitor(camera).health(camera.counts_of(knocked.forward(frames))).cause
     dark = np.random.default_rng(0).normal(size=camera.measurement_shape)
     assert watch.health(camera.counts_of(dark)).verdict == "unknown"
 
