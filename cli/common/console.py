@@ -13,7 +13,7 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 def progress_bars() -> Progress:
-    """Shown only on a terminal."""
+    """Returns progress bars, which show only on a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -33,7 +33,7 @@ if not results.is_terminal:  # So that a line can be searched for.
 
 
 def plain(text: str, style: str = "") -> Text:
-    """A name or a message cannot move the cursor, or change the terminal."""
+    """Blanks control characters, so that a name or a message cannot change the terminal."""
     return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text), style)
 
 

@@ -53,7 +53,7 @@ OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace the output
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """Those options that the user did not leave out."""
+    """Returns those options that the user did not leave out."""
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -26,7 +26,7 @@ _CAMERA_OPTIONS = ("subframes", "bayer", "transfer", "black", "white", "mask_var
 
 
 def from_options(model: type[Model], defaults: Mapping[str, Any] = {}, /, **options: Any) -> Model:
-    """Options that are None were left out."""
+    """Builds settings from options, of which those that are None were left out."""
     try:
         return model(**{**defaults, **{name: value for name, value in options.items() if value is not None}})
     except ValidationError as error:
@@ -36,7 +36,7 @@ def from_options(model: type[Model], defaults: Mapping[str, Any] = {}, /, **opti
 
 
 def camera_options(camera_file: Path | None, mask: Path | None, **options: Any) -> dict[str, Any]:
-    """What the command line says of the camera. Options override the camera file."""
+    """Returns the camera's keys from the command line. Options override the camera file."""
     settings = read_camera_settings(Document(camera_file)) if camera_file else {}
     return settings | with_files_read(from_options(CameraKeys, mask=mask, **options))
 
@@ -57,7 +57,7 @@ def solver_options(params: Mapping[str, Any], **changes: Any) -> SolverSettings:
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    """Height and width."""
+    """Reads `HEIGHTxWIDTH`, or one number for a square."""
     height, _, width = text.lower().replace("\N{MULTIPLICATION SIGN}", "x").partition("x")
     try:
         return int(height), int(width or height)

@@ -34,7 +34,7 @@ def side_by_side(
     transfer: Transfer,
     caption: str,
 ) -> Image.Image:
-    """`light` is the measurement, scaled to the brightness of a subframe."""
+    """Draws a column for each score. `light` is the measurement, scaled to the brightness of a subframe."""
     frames = np.nan_to_num([score.shown for score in scores if score.shown is not None])
     # All columns share one scale, so that none looks better for being brighter.
     display = ToneMapper(DisplaySettings(scale=scores[0].peak or "auto"), transfer)
@@ -67,7 +67,7 @@ def _heat(error: np.ndarray) -> np.ndarray:
 
 
 def _worst_box(error: np.ndarray) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom."""
+    """Returns the left, top, right and bottom of the region with the most error."""
     size = np.maximum(np.array(error.shape) // _ZOOM, 1)
     sums = uniform_filter(error, size, mode="constant")
     centre = np.unravel_index(sums.argmax(), sums.shape) if sums.any() else np.array(sums.shape) // 2

@@ -70,6 +70,7 @@ def open_with_truth(
     _check_truth(frames, source.frame_shape, camera)
     length = camera.subframes
     items = [x for x in islice(source.read(), _COMPARED_MEASUREMENTS) if x.end * length <= len(frames)]
+    items = [x for x in items if x.camera is None or x.camera is camera]
     expected = (_filmed(frames[x.sequence * length : x.end * length], camera, x.sequence) for x in items)
     factor = _scale_between(expected, (camera.signal_of(x.data) for x in items), camera.size)
     mosaic = camera.bayer if len(frames.shape) == 3 else None

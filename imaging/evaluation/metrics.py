@@ -11,7 +11,10 @@ _WINDOW_RADIUS = 5
 
 
 def psnr(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray:
-    """Each frame's PSNR in dB, for `(N, H, W)` or `(N, H, W, 3)`. Infinite where they are equal."""
+    """Returns each frame's PSNR in dB, `10 * log10(peak**2 / mean((frame - true)**2))`, as `(N,)`.
+
+    Both arrays are `(N, H, W)` or `(N, H, W, 3)`, and `peak` is the value of white. Equal frames give infinity.
+    """
     _check_shapes(frames, truth)
     errors = [
         np.mean(np.square(np.subtract(a, b, dtype=np.float64))) for a, b in zip(frames, truth, strict=True)
@@ -21,7 +24,10 @@ def psnr(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray
 
 
 def ssim(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray:
-    """Each frame's SSIM with an 11x11 Gaussian window of sigma 1.5; for colour, the channels' mean."""
+    """Returns each frame's structural similarity (SSIM), as `(N,)`. The arguments are those of `psnr`.
+
+    It uses an 11x11 Gaussian window of sigma 1.5, with K1 = 0.01 and K2 = 0.03, and averages over colours.
+    """
     _check_shapes(frames, truth)
     if min(frames.shape[1:3]) <= 2 * _WINDOW_RADIUS:
         raise InputError("SSIM needs frames of at least 11x11")
@@ -44,7 +50,7 @@ def _frame_ssim(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _check_shapes(frames: np.ndarray, truth: np.ndarray) -> None:
-    if frames.shape != truth.shape or frames.ndim not in (3, 4):
-        raise InputError(
-            f"cannot score frames of shape {frames.shape} against a truth of shape {truth.shape}"
-        )
+    # An opened file has a shape too, and is then read frame by frame.
+    shape, true_shape = (getattr(x, "shape", type(x).__name__) for x in (frames, truth))
+    if shape != true_shape or len(shape) not in (3, 4) or isinstance(shape, str):
+        raise InputError(f"cannot score frames of shape {shape} against a truth of shape {true_shape}")

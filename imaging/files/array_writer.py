@@ -44,7 +44,7 @@ class ArrayWriter:
 
 
 def save_arrays(path: Path, variables: Mapping[str, Any]) -> None:
-    """`mask`, `meas` and `orig`, given time first, in the layout of the suffix. A `.npy` takes one."""
+    """Saves named arrays, given time first, in the suffix's usual layout. A `.npy` takes only one."""
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".npz", ".mat"):
         raise InputError(f"{path}: name a .npy, .npz or .mat file")

@@ -125,8 +125,20 @@ def open_input(
         for label, data in zip(_labels(stored, camera), stack, strict=False):
             yield label._replace(data=data)
 
-    is_rgb, meta = stack.shape[1:] != camera.measurement_shape, {} if settings.format else scene_meta(path)
+    is_rgb, meta = stack.shape[1:] != camera.measurement_shape, scene_meta(path)
+    if (
+        meta
+        and not arrays.holds(path, "subframes")
+        and not _could_be_white(meta["scene_white"], stack, camera)
+    ):
+        meta = {}
     return Input([camera], stack.dtype, len(stack), meta, read, lambda: stack, is_rgb)
+
+
+def _could_be_white(white: float, measurements: LazyArray, camera: Camera) -> bool:
+    """A file may hold an 8-bit truth beside measurements in other units, such as 0 to 1."""
+    brightest = camera.signal_of(measurements[0]).max() / camera.mask.sum(axis=-3).max()
+    return bool(white / 4 < brightest < 2 * white)
 
 
 def _open_recording(
@@ -173,11 +185,15 @@ def _camera_of(path: Path, given: Mapping[str, Any], settings: InputSettings) ->
     if (description := own_description(path)).get("kind") == "measurements":
         given = {**description.get("camera", {}), **given}
     if settings.format:
-        return camera_for(path if "mask" not in given else None, given).with_white(settings.pixels.white)
+        return camera_for(path, given).with_white(settings.pixels.white)
     if np.ndim(given.get("mask", 0)) == 2 and "size" not in given:
         stored = arrays.find_measurements(path, settings.variable, lambda shape: len(shape) == 2)
         if arrays.sheet_fits(given["mask"], size := _frame_size(stored, settings.axes)):
             given = {**given, "mask": arrays.split_sheet(given["mask"], size)}
+    if "mask" not in given and [
+        arrays.role_of(x) for x in arrays.arrays_in(path) if arrays.has_images(x)
+    ] == [None]:
+        raise InputError(f"{path} holds no mask; name one as `mask:` under `camera:`, or with --mask")
     camera = camera_for(path, given)
     stored = arrays.find_measurements(path, settings.variable, camera.readout.accepts)
     if "bayer" in stored.name.lower() and not camera.bayer and "bayer" not in given:

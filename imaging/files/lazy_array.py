@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from subframes.errors import InputError, no_such_file
 
 Axes = Literal["time-first", "time-last"]
-# Whatever has to be read in one piece. MATLAB's own limit for a variable before v7.3 is half of it.
+# The most that is read at once. MATLAB's own limit for a variable before v7.3 is half of it.
 MOST_BYTES_AT_ONCE = 2**32
 # How the files begin that a download or a checkout leaves in place of the data.
 _STAND_INS = {
@@ -69,17 +69,17 @@ class FileArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     usual_axes: Axes | None
-    """Where the format has a convention."""
+    """The format's convention, if it has one."""
     first: Callable[[int], np.ndarray]
-    """`array[index]`"""
+    """Reads `array[index]`."""
     last: Callable[[int], np.ndarray] | None = None
-    """`array[..., index]`, unless the format is a series of images."""
+    """Reads `array[..., index]`. A series of images has none, as its time always comes first."""
     is_lossy: bool = False
     numbers: Sequence[int] | None = None
     """Each image's place in its series, counted from 0, where file names show that some are missing."""
 
     def stack(self, axes: Axes | None) -> LazyArray:
-        """With None, the whole array is the one item."""
+        """Returns the items along that axis. With None, the whole array is the one item."""
         dtype = self.dtype.newbyteorder("=")
         if axes == "time-last" and self.last:
             return LazyArray(self.path, (self.shape[-1], *self.shape[:-1]), dtype, self.last)

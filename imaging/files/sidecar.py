@@ -26,7 +26,7 @@ def sidecar_path(output: Path) -> Path:
 def sidecar_lines(path: Path) -> Generator[dict[str, Any], None, None]:
     """Yields the description, and then each line up to any damage, such as a power cut leaves."""
     with path.open("rb") as file:
-        lines = takewhile(bool, map(_parsed, file))
+        lines = takewhile(bool, (_parsed(line) for line in file if not line.isspace()))
         description = next(lines, {})
         if not isinstance(description.get("subframes_sidecar"), int):
             raise InputError(f"{path}: is damaged, or not a sidecar")
@@ -43,7 +43,7 @@ def read_sidecar(path: Path, most_lines: int | None = None) -> list[dict[str, An
 
 def _parsed(line: bytes) -> dict[str, Any]:
     try:
-        parsed = json.loads(line) if line.endswith(b"\n") else {}
+        parsed = json.loads(line)
     except ValueError:
         return {}
     return parsed if isinstance(parsed, dict) else {}

@@ -16,7 +16,7 @@ _QUALITY = 88
 
 
 def downsampled(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
-    """A small copy of `(T, H, W)` or `(T, H, W, 3)`. Of Bayer planes, each cell becomes one RGB pixel."""
+    """Returns a small copy of `(T, H, W)` or `(T, H, W, 3)`. Of Bayer planes, each cell becomes one RGB pixel."""
     if are_planes:
         frames = np.moveaxis(frames, 1, -1)
     step = math.ceil(max(frames.shape[1:3]) / _LONGEST_SIDE)
@@ -25,7 +25,7 @@ def downsampled(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
 
 
 def measurement_thumbnail(measurement: np.ndarray, camera: Camera) -> np.ndarray:
-    """Its light, grey or RGB. Two buckets lie side by side."""
+    """Returns a small grey or RGB picture of its signal. Two buckets lie side by side."""
     buckets = measurement.reshape(camera.buckets, *camera.size)
     if not camera.bayer:
         return np.hstack(list(camera.signal_of(downsampled(buckets))))
@@ -34,6 +34,6 @@ def measurement_thumbnail(measurement: np.ndarray, camera: Camera) -> np.ndarray
 
 
 def as_jpeg(pixels: np.ndarray) -> bytes:
-    """Of uint8 `(H, W)` or `(H, W, 3)`."""
+    """Compresses uint8 `(H, W)` or `(H, W, 3)`."""
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=_QUALITY, subsampling="4:4:4")
     return file.getvalue()

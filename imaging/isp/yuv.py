@@ -1,4 +1,4 @@
-"""8-bit RGB to what H.264 takes: BT.709, limited range, 4:2:0. FFmpeg takes several times as long."""
+"""Converts 8-bit RGB to BT.709 4:2:0 of limited range, for H.264. FFmpeg takes several times as long."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _Y, _U, _V = (tuple(row.astype(np.float32)) for row in (219 / 255 * _LUMA, 56 / 
 
 
 def rgb_to_yuv420(rgb: np.ndarray, out: np.ndarray) -> None:
-    """`(H, W, 3)` of even size, into a contiguous `(H * 3 / 2, W)`: the planes Y, U and V in turn."""
+    """Converts `(H, W, 3)` of even size into a contiguous `(H * 3 / 2, W)`, with Y, U and V in turn."""
     height, width = rgb.shape[:2]
     rows = np.ascontiguousarray(rgb).reshape(height, -1)
     rows.flags.writeable = False  # So that it compiles once, for shared memory and for any other.

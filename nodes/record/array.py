@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import model_validator
@@ -14,7 +15,7 @@ from subframes.imaging.files.frame_writer import FrameFile, check_frame_shape, c
 from subframes.imaging.files.outputs import Format, check_frame_output, check_is_not_an_input, output_format
 from subframes.imaging.recordings.folder import check_mounted
 from subframes.logs import log
-from subframes.nodes.record.base import FrameRecorder
+from subframes.nodes.record.base import FrameRecorder, mount_for
 from subframes.pipeline import node
 from subframes.pipeline.streams import Gap, Header
 from subframes.settings import ConfigPath
@@ -40,19 +41,31 @@ class RecordArray(FrameRecorder):
     _file: FrameFile | None = None
 
     def describe(self) -> None:
-        path, mount = self.params.path, self.params.mount
+        path = self.params.path
+        mount = mount_for(self, path, self.params.mount)
+        self.context.planned["mount"] = mount and str(mount)
         if mount and not path.resolve().is_relative_to(mount.resolve()):
             raise SettingError("mount", f"{path} does not lie within {mount}")
-        # A disk that is missing or read-only must not keep a live graph from recording raw data.
-        tolerated = (NotWritableError,) if mount or self.context.behind_live_source else ()
-        with error_key("path"), suppress(*tolerated):
-            kind: Format = "images" if self.params.images else output_format(path, video=False)
-            check_frame_shape(kind, self.frame_shape)
+        with error_key("path"):
+            check_frame_shape(self._format, self.frame_shape)
             check_is_not_an_input(path, camera_inputs(self.context.config_path) if path.exists() else [])
-            check_frame_output(path, kind, self.params.overwrite, hint="set `overwrite: true`")
+            # Nothing that is wrong with this disk may keep a graph from recording raw data.
+            if not self.context.keeps_trying:
+                with suppress(*[NotWritableError] if mount or self.context.behind_live_source else []):
+                    self._check_path()
+
+    @property
+    def _format(self) -> Format:
+        return "images" if self.params.images else output_format(self.params.path, video=False)
+
+    def _check_path(self) -> None:
+        check_frame_output(self.params.path, self._format, self.params.overwrite, "set `overwrite: true`")
 
     def start(self) -> None:
-        check_mounted(self.params.mount)
+        if mount := self.context.planned["mount"]:
+            check_mounted(Path(mount))
+        if not self.context.resume:
+            self._check_path()
         partial = claim_partial(self.params.path, self.params.images)
         self._file = FrameFile(partial, self.frame_shape, self.description, self.input.dtype)
         if self.context.resume:

@@ -84,7 +84,9 @@ def tiff_arrays(path: Path) -> list[FileArray]:
     file.pages.cache = False
     page, imagej = file.pages.first, file.imagej_metadata or {}
     shapes = [entry["shape"] for entry in file.shaped_metadata or ()]
-    pages = _tiff_pages(path, file, imagej.get("images") or sum(map(math.prod, shapes)) // page.size)
+    # Each part of a split OME capture may state the length of the whole.
+    stated = 0 if file.is_ome else imagej.get("images") or sum(map(math.prod, shapes)) // page.size
+    pages = _tiff_pages(path, file, stated)
     if page.axes == "SYX" and pages.shape[0] == 1:  # This is how a stack of three or four is often saved.
         return [replace(pages, shape=page.shape, first=lambda index: pages.first(0)[index])]
     channels = imagej.get("channels") or (shapes[0][1] if len(shapes) == 1 and len(shapes[0]) == 4 else 1)

@@ -1,4 +1,4 @@
-"""The arrays in NumPy, MATLAB and HDF5 files."""
+"""Lists and reads the arrays in NumPy, MATLAB and HDF5 files."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def matlab_arrays(path: Path) -> list[FileArray]:
         return np.dtype(_MATLAB_TYPES.get(kind, kind if "int" in kind else "O"))
 
     return [
-        _in_one_piece(path, name, shape, dtype_of(kind), "time-last", partial(load, name))
+        _read_at_once(path, name, shape, dtype_of(kind), "time-last", partial(load, name))
         for name, shape, kind in whosmat(path)
     ]
 
@@ -123,7 +123,7 @@ def _npz_member(path: Path, archive: zipfile.ZipFile, member: str) -> FileArray:
             while data := file.read(math.prod(shape[1:]) * dtype.itemsize):
                 yield np.frombuffer(data, dtype).reshape(shape[1:])
 
-    whole = _in_one_piece(path, member.removesuffix(".npy"), shape, dtype, "time-first", load)
+    whole = _read_at_once(path, member.removesuffix(".npy"), shape, dtype, "time-first", load)
     if is_fortran or not shape:
         return whole
     return FileArray(path, whole.name, shape, dtype, "time-first", SequentialReader(images), whole.last)
@@ -134,7 +134,7 @@ def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
 
 
-def _in_one_piece(
+def _read_at_once(
     path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype, axes: Axes, load: Callable[[], np.ndarray]
 ) -> FileArray:
     @cache

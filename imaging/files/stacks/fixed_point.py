@@ -26,19 +26,21 @@ class FixedPoint:
     def __init__(self, rewrite: Callable[[Callable[[np.ndarray], np.ndarray]], None]) -> None:
         self._rewrite, self.scale, self.peak, self._negative = rewrite, 1.0, 0.0, 0
         self._block = np.empty(_VALUES_IN_CACHE, np.float32)
-        self._zeros = np.zeros_like(self._block)
+        self._zeros, self._stored = np.zeros_like(self._block), np.empty(0, "<u2")
 
     @property
     def details(self) -> dict[str, Any]:
         return {"scale": self.scale, "negative_values": self._negative}
 
     def encode(self, frames: np.ndarray) -> np.ndarray:
-        """Returns little-endian uint16 of the same shape. Counts of up to 16 bits stay as they are."""
+        """Returns little-endian uint16, valid until the next call. Counts of up to 16 bits stay as they are."""
         if np.can_cast(frames.dtype, np.uint16):
             self.peak = max(self.peak, float(frames.max()))
             return np.ascontiguousarray(frames, "<u2")
         self._fit(float(frames.max()))
-        values, stored = frames.reshape(-1), np.empty(frames.size, "<u2")
+        if len(self._stored) != frames.size:
+            self._stored = np.empty(frames.size, "<u2")
+        values, stored = frames.reshape(-1), self._stored
         # Adding this leaves `round(value / scale)` in the low bits of a float32, in one quick pass.
         rounder = np.float32(self.scale * 2**23)
         for start in range(0, len(values), _VALUES_IN_CACHE):

@@ -26,7 +26,7 @@ def count_video_frames(path: Path) -> int:
 
 
 def stated_video_frames(path: Path) -> int:
-    """By its header; 0 if that does not say."""
+    """Returns the length that the file's header states, or 0 if it states none."""
     with _opened(path) as container:
         stream = container.streams.video[0]
         seconds = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0

@@ -252,7 +252,8 @@ VERSION_1_SIDECAR = b"""{"subframes_sidecar": 1, "frame_shape": [4, 4], "kind": 
 def test_a_sidecar_is_read_up_to_the_damage_of_a_power_cut(tmp_path_factory, cut, zeros, goes_on):
     path, rest = tmp_path_factory.mktemp("cut") / "a.jsonl", VERSION_1_SIDECAR[cut + zeros :]
     path.write_bytes(VERSION_1_SIDECAR[:cut] + bytes(zeros) + (rest if goes_on and zeros else b""))
-    whole = [json.loads(x) for x in VERSION_1_SIDECAR[:cut].split(b"\n")[:-1]]
+    end = cut + (not zeros)  # A line that lacks only its line feed is whole.
+    whole = [json.loads(x) for x in VERSION_1_SIDECAR[:end].split(b"\n")[:-1]]
     if whole:
         assert read_sidecar(path) == whole
     else:

@@ -132,6 +132,19 @@ def test_three_planes_are_one_rgb_measurement_unless_time_is_known_to_be_last(tm
         assert len(open_measurements(tmp_path / name, CAMERA, axes=axes)) == other
 
 
+def test_a_lone_variable_is_not_taken_for_its_own_mask(tmp_path):
+    np.savez(tmp_path / "a.npz", frames=COUNTS, fps=30)
+    with pytest.raises(InputError, match="holds no mask"):
+        open_measurements(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("factor", "meta"), [(1, {"scene_white": 255}), (1 / 255, {}), (16, {})])
+def test_an_8_bit_truth_gives_the_white_only_of_measurements_in_its_units(tmp_path, factor, meta):
+    truth = np.uint8(COUNTS // 4)
+    np.savez(tmp_path / "a.npz", mask=MASK, orig=truth, meas=factor * CAMERA.forward(truth))
+    assert open_input(tmp_path / "a.npz", {}, InputSettings()).meta == meta
+
+
 def test_a_false_colour_table_does_not_hide_the_counts(tmp_path):
     image = Image.fromarray(counts := np.uint8(COUNTS[0] // 4))
     image.putpalette(np.random.default_rng(0).integers(0, 256, 768, np.uint8).tobytes())
