@@ -13,7 +13,7 @@ _WINDOW_RADIUS = 5
 def psnr(frames: np.ndarray, truth: np.ndarray, peak: float = 255) -> np.ndarray:
     """Returns each frame's PSNR in dB, `10 * log10(peak**2 / mean((frame - true)**2))`, as `(N,)`.
 
-    Both arrays are `(N, H, W)` or `(N, H, W, 3)`, and `peak` is the value of white. Equal frames give infinity.
+    Both arrays are `(N, H, W)` or `(N, H, W, 3)`, and `peak` is white. Equal frames give infinity.
     """
     _check_shapes(frames, truth)
     errors = [

@@ -16,7 +16,7 @@ _QUALITY = 88
 
 
 def downsampled(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
-    """Returns a small copy of `(T, H, W)` or `(T, H, W, 3)`. Of Bayer planes, each cell becomes one RGB pixel."""
+    """Returns a small copy of `(T, H, W)` or `(T, H, W, 3)`. A Bayer cell becomes one RGB pixel."""
     if are_planes:
         frames = np.moveaxis(frames, 1, -1)
     step = math.ceil(max(frames.shape[1:3]) / _LONGEST_SIDE)

@@ -33,7 +33,7 @@ class FixedPoint:
         return {"scale": self.scale, "negative_values": self._negative}
 
     def encode(self, frames: np.ndarray) -> np.ndarray:
-        """Returns little-endian uint16, valid until the next call. Counts of up to 16 bits stay as they are."""
+        """Returns little-endian uint16, valid until the next call. Counts of up to 16 bits are kept."""
         if np.can_cast(frames.dtype, np.uint16):
             self.peak = max(self.peak, float(frames.max()))
             return np.ascontiguousarray(frames, "<u2")
