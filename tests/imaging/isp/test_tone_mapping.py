@@ -36,7 +36,9 @@ def test_every_level_of_a_video_comes_back(transfer, depth):
     channels=st.sampled_from([(), (3,), (4,)]),
     channel=st.integers(0, 11),
 )
-def test_a_small_object_sets_the_scale_but_hot_pixels_and_the_border_do_not(place, is_spark, channels, channel):
+def test_a_small_object_sets_the_scale_but_hot_pixels_and_the_border_do_not(
+    place, is_spark, channels, channel
+):
     frames, (frame, row, column) = np.random.default_rng(0).random((8, 120, 160, *channels), "f4"), place
     frames[::2, 3::17, 5::19] = frames[0, -1] = 9000
     frames[:, max(0, row - 2) : row + 4, max(0, column - 2) : column + 4] = 0
