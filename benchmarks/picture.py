@@ -1,4 +1,4 @@
-"""Draws the README's picture from the built-in scene. Usage: python benchmarks/picture.py docs/picture.jpg"""
+"""Draws the README's animation. Usage: python benchmarks/picture.py docs/animation.webp"""
 
 import sys
 
@@ -9,21 +9,33 @@ from subframes import Camera, make_mask, reconstruct
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
 from subframes.imaging.simulation.scene import Scene
 
-SIDE, SHOWN = 512, (0, 3, 7)
+SIDE, SUBFRAMES, MEASUREMENTS = 400, 8, 6
+GAP, CAPTION = 8, 36
+
+
+def side_by_side(panels: dict[str, np.ndarray]) -> Image.Image:
+    picture = Image.new("RGB", ((SIDE + GAP) * len(panels) - GAP, SIDE + CAPTION), "white")
+    for index, (label, linear) in enumerate(panels.items()):
+        left = (SIDE + GAP) * index
+        picture.paste(
+            Image.fromarray(np.rint(255 * linear_to_srgb(linear.clip(0, 1))).astype(np.uint8)), (left, 0)
+        )
+        centre = (left + SIDE / 2, SIDE + CAPTION / 2)
+        ImageDraw.Draw(picture).text(centre, label, "black", ImageFont.load_default(19), "mm")
+    return picture
+
 
 if __name__ == "__main__":
-    camera, scene = Camera(make_mask((8, SIDE, SIDE)), bayer="RGGB"), Scene((SIDE, SIDE), colour=True)
-    measurement = camera.forward(srgb_to_linear(np.stack([scene.at(1 + t / 8) for t in range(8)]) / 255))
-    frames = reconstruct(measurement, camera)
-    panels = {"One measurement": np.stack([measurement / 4] * 3, axis=-1)}
-    panels |= {f"Subframe {t + 1} of 8": frames[t] for t in SHOWN}
-    picture = Image.new("RGB", ((SIDE + 8) * len(panels) - 8, SIDE + 48), "white")
-    for index, (label, light) in enumerate(panels.items()):
-        left = (SIDE + 8) * index
-        picture.paste(
-            Image.fromarray(np.rint(255 * linear_to_srgb(light.clip(0, 1))).astype(np.uint8)), (left, 0)
-        )
-        ImageDraw.Draw(picture).text(
-            (left + SIDE / 2, SIDE + 26), label, "black", ImageFont.load_default(30), "mm"
-        )
-    picture.save(sys.argv[1], quality=88)
+    camera = Camera(make_mask((SUBFRAMES, SIDE, SIDE)), bayer="RGGB")
+    scene, pictures = Scene((SIDE, SIDE), colour=True), []
+    for number in range(1, MEASUREMENTS + 1):
+        truth = np.stack([scene.at(number + t / SUBFRAMES) for t in range(SUBFRAMES)])
+        measurement = camera.forward(srgb_to_linear(truth / 255))
+        grey = np.stack([measurement / (SUBFRAMES / 2)] * 3, axis=-1)
+        pictures += [
+            side_by_side(
+                {f"The sensor's measurement {number}": grey, f"Its subframe {t + 1} of {SUBFRAMES}": frame}
+            )
+            for t, frame in enumerate(reconstruct(measurement, camera))
+        ]
+    pictures[0].save(sys.argv[1], save_all=True, append_images=pictures[1:], duration=120, loop=0, quality=80)

@@ -153,7 +153,7 @@ def test_a_clip_is_stepped_through_frame_by_frame(graph, browser):
 
     def shows(index):
         wait_for(lambda: f"Frame {index + 1} of {len(frames)} " in read(browser, "#clips .caption"))
-        shown = np.broadcast_to(pixels_of(read(browser, "#clips img", "src")), frames.shape)
+        shown = np.broadcast_to(pixels_of(read(browser, ".player img", "src")), frames.shape)
         assert psnr(shown, frames).argmax() == index
 
     shows(0)
