@@ -19,7 +19,7 @@ from subframes.imaging.files.outputs import image_name
 from subframes.imaging.files.stacks.fixed_point import FixedPoint
 
 MOST_TIFF_BYTES = 2**32 - 1
-_DESCRIPTION_AT, _PIXELS_AT = 256, 4096
+_DESCRIPTION_AT, _RANGES_AT, _PIXELS_AT = 256, 2048, 4096
 _REWRITE_BYTES, _FLUSH_SECONDS = 2**22, 1.0
 _BYTE, _ASCII, _SHORT, _LONG = 1, 2, 3, 4
 
@@ -59,7 +59,10 @@ class TiffStackWriter:
             self.flush()
 
     def flush(self) -> None:
-        self._write_header({}, 0)
+        block, tags = self._imagej_block(_RANGES_AT, [])
+        self._file.seek(_RANGES_AT)
+        self._file.write(block)
+        self._write_header(tags, 0)
         self._flush_due = time.monotonic() + _FLUSH_SECONDS
 
     def close(self) -> None:
@@ -76,14 +79,12 @@ class TiffStackWriter:
 
     def _write_pages(self) -> None:
         labels = [f"{x:.7f} s".encode("utf-16-le") for x in self._times for _ in range(self._channels)]
-        # ImageJ's block of slice labels. Its two names, `IJIJ` and `labl`, are little-endian numbers too.
-        parts = [b"JIJIlbal" + struct.pack("<I", len(labels)), *labels]
-        text, count, lengths = b"".join(parts), len(parts), map(len, parts)
-        pages_at, page_bytes = self._end + 4 * count + len(text), len(self._page({}, 0))
+        block, label_tags = self._imagej_block(self._end, labels)
+        pages_at, page_bytes = self._end + len(block), len(self._page({}, 0))
         if pages_at + len(labels) * page_bytes > MOST_TIFF_BYTES:
             return
         self._file.seek(self._end)
-        self._file.write(struct.pack(f"<{count}I", *lengths) + text)
+        self._file.write(block)
         # Pages differ only in where their pixels and the next page lie.
         pages = np.tile(np.frombuffer(self._page({}, 0), np.uint8), (len(labels) - 1, 1))
         numbers, strip_at = np.arange(1, len(labels))[:, None], 2 + 12 * sorted(self._tags()).index(273) + 8
@@ -93,8 +94,20 @@ class TiffStackWriter:
         pages[:, -4:] = (pages_at + numbers * page_bytes).astype("<u4").view("u1")
         pages[-1:, -4:] = 0
         self._file.write(pages.tobytes())
-        label_tags = {50838: (_LONG, count, self._end), 50839: (_BYTE, len(text), self._end + 4 * count)}
         self._write_header(label_tags, pages_at if len(pages) else 0)
+
+    @property
+    def _highest(self) -> int:
+        return math.ceil(self._values.peak / self._values.scale) or 1
+
+    def _imagej_block(self, offset: int, labels: list[bytes]) -> tuple[bytes, Tags]:
+        """Returns ImageJ's block of display ranges and slice labels, and the tags for it at this offset."""
+        # Its names, `IJIJ`, `rang` and `labl`, are little-endian numbers too.
+        index = b"JIJIgnar" + struct.pack("<I", 1) + (b"lbal" + struct.pack("<I", len(labels))) * bool(labels)
+        parts = [index, struct.pack("<2d", 0, self._highest) * self._channels, *labels]
+        lengths, content = struct.pack(f"<{len(parts)}I", *map(len, parts)), b"".join(parts)
+        tags = {50838: (_LONG, len(parts), offset), 50839: (_BYTE, len(content), offset + len(lengths))}
+        return lengths + content, tags
 
     def _write_header(self, more_tags: Tags, next_page: int) -> None:
         colour = {"channels": 3, "hyperstack": "true", "mode": "composite"} if self._channels == 3 else {}
@@ -107,7 +120,7 @@ class TiffStackWriter:
             "tunit": "sec",
             # With this straight line as its calibration, ImageJ measures in the frames' own units.
             **{"cf": 0, "c0": 0, "c1": self._values.scale, "vunit": "counts"},
-            **{"min": 0, "max": math.ceil(self._values.peak / self._values.scale) or 1},
+            **{"min": 0, "max": self._highest},
             **self._start,
             **self.details,
         }

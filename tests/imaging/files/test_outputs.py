@@ -62,6 +62,7 @@ def test_a_tiff_stack_has_its_scale_interval_and_times(tmp_path, shape):
     assert facts["scale"] == facts["c1"] == read_sidecar(sidecar_path(path))[0]["scale"] == 1 / 16
     values = (np.moveaxis(stored, 1, -1) if shape[2:] else stored) / 16
     assert np.abs(values - frames).max() <= 1 / 32 and np.array_equal(open_frames(path)[:], values)
+    assert facts["Ranges"][-1] == pytest.approx(stored.max(), abs=1)
     assert (facts["finterval"], facts["start"]) == (0.005, "2027-01-15T08:00:00.000000Z")
     assert np.allclose([float(x[:-2]) for x in facts["Labels"][:: math.prod(shape[2:])]], TIMES, atol=1e-7)
     with Image.open(path) as image:  # It knows nothing of ImageJ, and needs a page for each image.
