@@ -26,7 +26,7 @@ def simulate(
     ] = None,
     camera: options.CameraOption = None,
     mask: options.MaskOption = None,
-    subframes: Annotated[int | None, Option("--subframes", "-T")] = None,
+    subframes: options.SubframesOption = None,
     bayer: options.BayerOption = None,
     transfer: options.TransferOption = None,
     truth: Annotated[Path | None, Option(help="A .npy for the true subframes.")] = None,
@@ -65,9 +65,8 @@ def simulate(
     from itertools import islice
 
     from subframes.cli.common.console import progress_bars
-    from subframes.cli.common.parsing import camera_options, check_is_not_an_input, from_options
+    from subframes.cli.common.parsing import camera_options, check_outputs, from_options
     from subframes.imaging.files import camera_file
-    from subframes.imaging.files.atomic import check_writable
     from subframes.imaging.simulation import output as written
     from subframes.imaging.simulation.settings import RigSettings
     from subframes.imaging.simulation.simulator import Simulator, build_rig
@@ -93,9 +92,7 @@ def simulate(
         *(camera_file.camera_files(save_camera) if save_camera else []),
     ]
     outputs += written.still_paths(save_stills, simulator.camera) if save_stills else []
-    for path in outputs:
-        check_is_not_an_input(path, video, mask, *camera_file.camera_inputs(camera))
-        check_writable(path, overwrite)
+    check_outputs(outputs, [video, camera, mask], overwrite)
     count = simulator.count_measurements(measurements)
     with progress_bars() as bars:
         exposures = bars.track(islice(simulator.exposures(), count), count, description="Simulating")

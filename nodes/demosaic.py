@@ -57,9 +57,27 @@ class Demosaic(Node):
             specs.camera_of(self.input), display, "is_deviation" in self.input.meta, self.context.threads
         )
         self._demosaic(np.zeros(self.input.shape, np.float32), adapt=False)
+        # The scale must suit the brightest subframe, whichever part that is in, so the parts are gathered.
+        gathers = display and display.is_adaptive and self.input.parts > 1
+        self._gathered = np.empty((self.input.parts, *self.input.shape), np.float32) if gathers else None
+        self._expected: tuple[int, int] | None = None
 
     def process(self, message: Message, outputs: Outputs) -> None:
-        with outputs.write() as frames:
-            self._demosaic(message.data, frames, adapt=message.header.part == 0)
+        if self._gathered is None or not self._display:
+            self._send(message.data, outputs, None)
+            return
+        sequence, part = message.header.sequence, message.header.part
+        is_whole = part == 0 or self._expected == (sequence, part)
+        self._gathered[part], self._expected = message.data, (sequence, part + 1) if is_whole else None
+        if part == self.input.parts - 1 and not is_whole:
+            outputs.drop()  # The first parts were lost in a restart.
+        elif part == self.input.parts - 1:
+            self._display.adapt(self._demosaic.sample_of(self._gathered.reshape(-1, *self.input.shape[1:])))
+            for index, planes in enumerate(self._gathered):
+                self._send(planes, outputs, index)
+
+    def _send(self, planes: np.ndarray, outputs: Outputs, gathered_part: int | None) -> None:
+        with outputs.write(part=gathered_part) as frames:
+            self._demosaic(planes, frames, adapt=gathered_part is None)
             if self._display:
                 outputs.note(**self._display.notes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
@@ -15,6 +15,15 @@ from subframes.settings import Settings
 BucketLayout = Literal["stacked", "side-by-side", "top-bottom", "alternate-columns", "alternate-rows"]
 Region = tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt]
 """Top, left, height and width."""
+
+
+def split_buckets(frame: np.ndarray, layout: BucketLayout) -> np.ndarray:
+    """One flat frame that holds two buckets, as `(2, H, W)`."""
+    axis = int(layout in ("side-by-side", "alternate-columns"))
+    if frame.shape[axis] % 2:
+        raise InputError(f"a frame of {frame.shape[0]}x{frame.shape[1]} cannot hold two buckets {layout}")
+    halves = [frame[::2], frame[1::2]] if axis == 0 else [frame[:, ::2], frame[:, 1::2]]
+    return np.stack(halves if layout.startswith("alternate") else np.split(frame, 2, axis))
 
 
 class Readout(BaseModel):
@@ -51,28 +60,42 @@ class Readout(BaseModel):
                 f"`{key}` has shape {images.shape}, but the sensor is {self.sensor[0]}x{self.sensor[1]}"
             )
         top, left, height, width = self.region
-        images = images[..., ::-1, :] if self.mirror in ("vertical", "both") else images
-        images = images[..., ::-1] if self.mirror in ("horizontal", "both") else images
-        images = np.ascontiguousarray(images[..., top : top + height, left : left + width])
+        images = np.ascontiguousarray(self._mirrored(images)[..., top : top + height, left : left + width])
         images.flags.writeable = False
         return images
 
-    def on_sensor(self, mask: np.ndarray, bayer: BayerOrder | None) -> tuple[np.ndarray, BayerOrder | None]:
-        """The reverse of `from_sensor` and `Geometry.arrange`. Outside the region, the mask is closed."""
+    def on_sensor(
+        self, images: np.ndarray, bayer: BayerOrder | None, outside: float = 0
+    ) -> tuple[np.ndarray, BayerOrder | None]:
+        """Images and their Bayer order for the whole sensor, unmirrored, with `outside` beyond the region."""
         top, left, height, width = self.region
-        whole = np.zeros((*mask.shape[:-2], *self.sensor), mask.dtype)
-        whole[..., top : top + height, left : left + width] = mask
-        if self.mirror in ("vertical", "both"):
-            whole, top = whole[..., ::-1, :], self.sensor[0] - 1 - top
-        if self.mirror in ("horizontal", "both"):
-            whole, left = whole[..., ::-1], self.sensor[1] - 1 - left
-        return whole, bayer and shifted_order(bayer, top, left)
+        whole = np.full((*images.shape[:-2], *self.sensor), outside, images.dtype)
+        whole[..., top : top + height, left : left + width] = images
+        first_row = self.sensor[0] - 1 - top if self.mirror in ("vertical", "both") else top
+        first_column = self.sensor[1] - 1 - left if self.mirror in ("horizontal", "both") else left
+        return self._mirrored(whole), bayer and shifted_order(bayer, first_row, first_column)
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        """The camera's keys that give this readout."""
+        top, left, height, width = self.region
+        top = self.sensor[0] - top - height if self.mirror in ("vertical", "both") else top
+        left = self.sensor[1] - left - width if self.mirror in ("horizontal", "both") else left
+        crop = None if (height, width) == self.sensor else (top, left, height, width)
+        return {"crop": crop, "mirror": self.mirror, "bucket_layout": self.layout}
+
+    def sensor_of(self, frame_shape: tuple[int, ...]) -> tuple[int, int]:
+        """The height and width of a sensor that delivers such frames in this layout."""
+        tall, wide = np.floor_divide(self.frame_shape(whole_sensor=True)[-2:], self.sensor)
+        return int(frame_shape[-2] // tall), int(frame_shape[-1] // wide)
+
+    def _mirrored(self, images: np.ndarray) -> np.ndarray:
+        images = images[..., ::-1, :] if self.mirror in ("vertical", "both") else images
+        return images[..., ::-1] if self.mirror in ("horizontal", "both") else images
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         if self.buckets == 2 and frame.ndim == 2:
-            axis = int(self.layout in ("side-by-side", "alternate-columns"))
-            halves = [frame[::2], frame[1::2]] if axis == 0 else [frame[:, ::2], frame[:, 1::2]]
-            frame = np.stack(halves if self.layout.startswith("alternate") else np.split(frame, 2, axis))
+            frame = split_buckets(frame, self.layout)
         top, left, height, width = self.region
         return (
             frame[..., top : top + height, left : left + width] if frame.shape[-2:] == self.sensor else frame

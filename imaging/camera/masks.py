@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Literal
+import math
+from typing import Literal, get_args
 
 import numpy as np
 
 from subframes.errors import InputError
 from subframes.imaging.models import learned_mask
 
-MaskKind = Literal["independent", "shifted", "tiled", "learned"]
+MaskKind = Literal["independent", "shifted", "tiled", "one-hot", "learned"]
 
 MAX_SUBFRAMES = 64
 MAX_PATTERNS = 1024
@@ -35,35 +36,85 @@ def make_mask(
     *,
     open_fraction: float = 0.5,
     tile: int = 8,
+    element: int = 1,
+    axis: Literal["rows", "columns"] | None = None,
+    step: int | None = None,
     seed: int | np.random.Generator = 0,
 ) -> np.ndarray:
-    """A binary `(T, H, W)` mask as uint8.
+    """A binary `(T, H, W)` mask as uint8, whose elements are `element` pixels across.
 
-    `independent` draws every value, `shifted` moves one pattern down a row per subframe, as a
-    translated coded aperture does, and `tiled` repeats a `tile` x `tile` block. `learned` is not random:
-    it is the mask that the `fast-learned` network was trained with.
+    `independent` draws every value. `shifted` moves one pattern by `step` pixels in each subframe, by default
+    one element down the rows, as a translated coded aperture does. `tiled` repeats a block of `tile` x `tile`
+    elements. `one-hot` opens each element for one subframe. `learned` is not random: it is the mask that the
+    `fast-learned` network was trained with.
     """
-    check_mask_shape(shape)
+    check_mask_shape(shape, MAX_PATTERNS)
     if not 0 < open_fraction < 1:
         raise InputError(f"the open fraction must lie between 0 and 1, not {open_fraction}")
-    subframes, height, width = shape
+    if min(element, tile) < 1:
+        raise InputError(f"`element` and `tile` must be 1 or more, not {element} and {tile}")
+    if kind != "shifted" and (axis or step is not None):
+        raise InputError(f"only a shifted mask has an axis and a step, but this one is {kind}")
+    subframes, height, width = shape[0], -(-shape[1] // element), -(-shape[2] // element)
     rng = np.random.default_rng(seed)
+    if kind == "shifted":
+        return _shifted(shape, open_fraction, element, axis or "rows", element if step is None else step, rng)
     if kind == "independent":
-        mask = rng.random(shape, dtype=np.float32) < open_fraction
-    elif kind == "shifted":
-        pattern = rng.random((height + subframes - 1, width), dtype=np.float32) < open_fraction
-        mask = np.stack([pattern[start : start + height] for start in reversed(range(subframes))])
+        mask = rng.random((subframes, height, width), dtype=np.float32) < open_fraction
     elif kind == "tiled":
         # Each pixel opens equally often: a blind pixel would repeat as a grid over the whole frame.
         openings = np.arange(subframes) < np.clip(round(open_fraction * subframes), 1, subframes - 1)
         block = rng.permuted(np.broadcast_to(openings[:, None, None], (subframes, tile, tile)), axis=0)
         mask = block[:, np.arange(height)[:, None] % tile, np.arange(width) % tile]
+    elif kind == "one-hot":
+        mask = _turns(subframes, height, width) == rng.permutation(subframes)[:, None, None]
     elif kind == "learned":
         if len(mask := learned_mask(height, width)) != subframes:
             raise InputError(f"the learned mask has {len(mask)} subframes; `train --learn-mask` makes others")
     else:
-        raise InputError(f"unknown mask kind {kind!r}; use independent, shifted, tiled or learned")
-    return np.ascontiguousarray(mask, dtype=np.uint8)
+        raise InputError(f"unknown mask kind {kind!r}; use {', '.join(get_args(MaskKind))}")
+    return np.ascontiguousarray(enlarged(mask, element)[:, : shape[1], : shape[2]], dtype=np.uint8)
+
+
+def enlarged(mask: np.ndarray, element: int) -> np.ndarray:
+    """The mask with each value repeated over `element` x `element` pixels."""
+    if mask.size * element**2 > 2 * MAX_MASK_VALUES:
+        raise InputError(f"with elements of {element} pixels, the mask would have over 2^30 values")
+    return mask if element == 1 else mask.repeat(element, -2).repeat(element, -1)
+
+
+def _shifted(
+    shape: tuple[int, int, int],
+    open_fraction: float,
+    element: int,
+    axis: str,
+    step: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    if axis not in ("rows", "columns"):
+        raise InputError(f"the axis is rows or columns, not {axis!r}")
+    subframes, along, across = shape if axis == "rows" else (shape[0], shape[2], shape[1])
+    if not 0 < abs(step) <= along:
+        raise InputError(f"the step must be 1 to {along} pixels, in either direction, not {step}")
+    elements = -(-(along + (subframes - 1) * abs(step)) // element), -(-across // element)
+    pattern = enlarged(rng.random(elements, dtype=np.float32) < open_fraction, element)
+    starts = (abs(step) * np.arange(subframes))[:: -1 if step > 0 else 1]
+    mask = np.stack([pattern[start : start + along, :across] for start in starts])
+    return np.ascontiguousarray(mask if axis == "rows" else mask.swapaxes(1, 2), dtype=np.uint8)
+
+
+def _turns(subframes: int, height: int, width: int) -> np.ndarray:
+    """`(H, W)`: a number below T for each element. Those with the same number lie on an even lattice."""
+    rows, columns = np.ogrid[:height, :width]
+    if (side := math.isqrt(subframes)) ** 2 == subframes:
+        return rows % side * side + columns % side
+
+    def spacing(slant: int) -> float:
+        return min(
+            math.hypot(n, min(n * slant % subframes, -n * slant % subframes)) for n in range(1, subframes)
+        )
+
+    return (columns + max(range(1, subframes), key=spacing) * rows) % subframes
 
 
 def normalise_mask(mask: np.ndarray) -> np.ndarray:

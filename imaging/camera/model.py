@@ -26,6 +26,14 @@ ARRAY_KEYS = ("mask", "return_mask", "flat", "bad_pixels")
 _FLAT_LEVELS = 0.1, 10  # Beyond these, a flat field's peak is in counts or in percent.
 
 
+class SizeMismatchError(InputError):
+    """Measurements of this `shape` do not fit the camera's mask."""
+
+    def __init__(self, message: str, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.shape = shape
+
+
 @contextmanager
 def own_errors(subject: str, keys: Iterable[str]) -> Iterator[None]:
     """Turns pydantic's complaints about keywords into one `InputError`. `keys` are the known ones."""
@@ -297,7 +305,7 @@ class Camera(SensorSettings):
     def check_measurement_shape(self, shape: tuple[int, ...], source: object = "the measurement") -> None:
         if self.readout.accepts(shape):
             return
-        hint = "use the mask that it was taken with"
+        hint = "use the mask that it was taken with, or let `subframes calibrate` fit this one to the sensor"
         if shape == self.measurement_shape[::-1]:
             hint = "one of them is transposed"
         elif shape == (2, *self.size):
@@ -307,7 +315,7 @@ class Camera(SensorSettings):
         elif max(self.size) <= 64:
             hint += ", or if it is a tile to be repeated, set the camera's `size`"
         wanted = _sized(self.readout.frame_shape(whole_sensor=True))
-        raise InputError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {hint}")
+        raise SizeMismatchError(f"{source} is {_sized(shape)}, but the mask is for {wanted}; {hint}", shape)
 
 
 def split_camera(camera: Camera) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

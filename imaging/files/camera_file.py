@@ -22,10 +22,12 @@ from subframes.imaging.files.arrays import (
     find_measurements,
     has_variables,
     holds,
+    holds_role,
     open_frames,
     open_images,
     read_mask,
     read_text,
+    split_sheet,
 )
 from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.files.lazy_array import Axes
@@ -120,6 +122,8 @@ def _read_array(key: str, path: Path, keys: CameraKeys) -> np.ndarray:
 
 def read_checked_mask(path: Path, variable: str | None = None, axes: Axes | None = None) -> np.ndarray:
     mask = read_mask(path, variable, axes)
+    if mask.ndim == 2:  # One image of all the patterns, which other keys or the frames' size will cut up.
+        return mask
     try:
         normalise_mask(mask)
     except InputError as error:
@@ -157,17 +161,28 @@ def _read_images(path: Path, variable: str | None = None) -> np.ndarray:
 
 def _may_hold_mask(path: Path) -> bool:
     names = [stored.name for stored in arrays_in(path)] if has_variables(path) else []
-    return len(names) > 1 and bool(set(names) - {"meas", "orig"})
+    return holds_role(path, "mask") or (len(names) > 1 and bool(set(names) - {"meas", "orig"}))
 
 
 def described_camera(settings: Mapping[str, Any]) -> Camera:
     """The camera of keys whose files have been read."""
-    return Camera(**{key: value for key, value in settings.items() if not key.startswith("mask_")})
+    keywords = {key: value for key, value in settings.items() if not key.startswith("mask_")}
+    for key in ("mask", "return_mask"):
+        if np.ndim(keywords.get(key)) == 2:
+            # In a cycle, `subframes` is not the number of patterns.
+            count = None if keywords.get("order") == "cycle" else keywords.get("subframes")
+            keywords[key] = split_sheet(keywords[key], keywords.get("size"), count)
+    return Camera(**keywords)
 
 
-def keywords_of(camera: Camera) -> dict[str, Any]:
-    """The keywords of a camera like this one, whose sensor is just the region in use, unmirrored."""
-    return camera.settings | split_camera(camera)[1]
+def keywords_of(camera: Camera, whole_sensor: bool = False) -> dict[str, Any]:
+    """The keywords that make this camera. Without `whole_sensor`, its frames are just its measurements."""
+    arrays = split_camera(camera)[1]
+    if not whole_sensor:
+        return camera.settings | arrays
+    for key, array in arrays.items():
+        arrays[key], bayer = camera.readout.on_sensor(array, camera.bayer, outside=key == "flat")
+    return camera.settings | arrays | camera.readout.geometry | {"bayer": bayer}
 
 
 def camera_files(path: Path) -> list[Path]:

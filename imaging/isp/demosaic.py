@@ -15,8 +15,9 @@ import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder, plane_offsets
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.isp.highlights import sample_of
 from subframes.imaging.isp.srgb import SRGB_SLOPE, SRGB_TOE, Transfer, linear_to_srgb
-from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper, sample_of
+from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper
 from subframes.imaging.jit import Threads
 
 Tone = tuple[np.float32, ...] | None
@@ -45,8 +46,9 @@ class Demosaicker:
         self._camera, self._transform = camera, camera.colour_transform
 
     def __call__(self, planes: np.ndarray, out: np.ndarray | None = None, adapt: bool = True) -> np.ndarray:
-        if self._display and adapt:
-            self._adapt(self._display, planes)
+        """`(T, 4, H/2, W/2)` to `(T, H, W, 3)`, in the output's colours."""
+        if adapt and self._display and self._display.is_adaptive:
+            self._display.adapt(self.sample_of(planes))
         if not self._is_deviation:
             return demosaic(planes, self._order, self._size, out, self._display, self._threads, self._camera)
         # The filters have negative taps, and a deviation must stay positive: each cell keeps its own.
@@ -60,12 +62,6 @@ class Demosaicker:
         """The few pixels of `(T, 4, H/2, W/2)` planes that a display adapts to, in the output's colours."""
         sample = sample_of(np.moveaxis(planes, 1, -1))
         return sample if self._transform is None else sample @ self._transform.T
-
-    def _adapt(self, display: ToneMapper, planes: np.ndarray) -> None:
-        if self._transform is None:
-            display.update(np.moveaxis(planes, 1, -1))
-        elif display.is_adaptive:
-            display.adapt(self.sample_of(planes))
 
 
 def demosaic(

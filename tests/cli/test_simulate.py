@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from subframes import InputError, load_camera, make_mask
+from subframes import InputError, load_camera, make_mask, open_measurements
 from subframes.cli.main import app
-from subframes.imaging.files.arrays import open_frames, open_measurements
+from subframes.imaging.files.arrays import open_frames
 from subframes.imaging.files.camera_file import camera_for
 
 

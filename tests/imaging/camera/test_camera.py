@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import distance_transform_edt
 
 from subframes import Camera, InputError, make_mask, simulate
 from subframes.imaging.camera.bayer import BAYER_ORDERS, mosaic_of, split_planes
@@ -55,6 +56,24 @@ def test_the_structure_of_shifted_and_tiled_masks():
     shifted, tiled = make_mask((4, 20, 20), "shifted"), make_mask((4, 20, 22), "tiled", tile=5)
     assert np.array_equal(shifted[1:, 1:], shifted[:-1, :-1])
     assert np.array_equal(tiled[:, 5:, 5:], tiled[:, :-5, :-5]) and tiled.sum(axis=0).min() > 0
+
+
+@pytest.mark.parametrize(("axis", "step"), [("rows", 3), ("columns", -1), ("columns", None)])
+def test_a_shifted_mask_moves_by_its_step_along_its_axis(axis, step):
+    mask = make_mask((4, 30, 41), "shifted", element=2, axis=axis, step=step)
+    moved = np.roll(mask[:-1], step or 2, 1 + (axis == "columns"))
+    assert np.array_equal(moved[:, 3:-3, 3:-3], mask[1:, 3:-3, 3:-3])
+    across = mask[..., :40] if axis == "rows" else mask.swapaxes(1, 2)
+    assert np.array_equal(across[..., ::2], across[..., 1::2])
+
+
+@given(st.integers(2, 40), st.integers(1, 3), seeds)
+def test_a_one_hot_mask_opens_each_pixel_once_and_spreads_each_subframe_evenly(subframes, element, seed):
+    side = element * subframes
+    mask = make_mask((subframes, side, side), "one-hot", element=element, seed=seed)
+    assert (mask.sum(axis=0) == 1).all() and len(set(mask.sum(axis=(1, 2)))) == 1
+    gaps = distance_transform_edt(np.tile(mask[0, ::element, ::element], (3, 3)) == 0)
+    assert gaps[subframes:-subframes, subframes:-subframes].max() < 0.9 * subframes**0.5
 
 
 @pytest.mark.parametrize("convert", [lambda m: m.astype(bool), lambda m: m * 255, lambda m: m * 4095.0])

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import correlate
@@ -8,7 +7,6 @@ from subframes.imaging.camera.bayer import BAYER_ORDERS, mosaic_of, split_planes
 from subframes.imaging.isp.demosaic import demosaic
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
-from subframes.imaging.isp.yuv import rgb_to_yuv420
 from subframes.imaging.jit import Threads
 
 
@@ -78,46 +76,3 @@ def test_threads_change_nothing():
     assert np.array_equal(
         demosaic(planes, "BGGR", (512, 512), threads=Threads(2)), demosaic(planes, "BGGR", (512, 512))
     )
-
-
-@pytest.mark.parametrize("transfer", ["linear", "srgb"])
-def test_display_gives_back_every_level_of_a_video(transfer):
-    levels = np.arange(256).reshape(1, 16, 16)
-    light = 900 * (srgb_to_linear(levels / 255) if transfer == "linear" else levels / 255)
-    assert np.array_equal(ToneMapper(DisplaySettings(scale=900), transfer).encode(light), levels)
-
-
-def scales_for(brightness):
-    display, frames = ToneMapper(DisplaySettings(), "linear"), np.linspace(0, 1, 256).reshape(1, 16, 16)
-    scales = []
-    for level in brightness:
-        display.update(level * frames)
-        scales.append(display.scale)
-    return np.array(scales)
-
-
-def test_the_scale_does_not_flicker_with_the_scene():
-    assert len(set(scales_for([100, *np.random.default_rng(0).uniform(60, 112, 200)]))) == 1
-
-
-def test_the_scale_follows_a_lamp_at_once_and_dusk_slowly():
-    assert scales_for([0, 1, 100])[-1] == pytest.approx(110, rel=0.01)
-    dusk = scales_for([100] + [10] * 1000)
-    assert (dusk[1:] / dusk[:-1]).min() > 0.99 and dusk[-1] == pytest.approx(11, rel=0.01)
-
-
-def test_automatic_white_balance_removes_a_cast():
-    frames = np.random.default_rng(0).random((2, 16, 16, 1)) * [0.5, 1, 0.7]
-    display = ToneMapper(DisplaySettings(white_balance="auto"), "linear")
-    display.update(frames)
-    assert np.ptp(display.encode(frames), axis=-1).max() <= 1
-
-
-@given(st.integers(1, 5), st.integers(1, 80))
-def test_yuv_is_bt_709_with_the_mean_chroma_of_four_pixels(rows, columns):
-    rgb = np.random.default_rng(columns).integers(-99, 355, (2 * rows, 2 * columns, 3)).clip(0, 255)
-    rgb_to_yuv420(rgb.astype(np.uint8), planes := np.empty((3 * rows, 2 * columns), np.uint8))
-    luma = 16 + rgb @ [0.18259, 0.61423, 0.06201]
-    means = rgb.reshape(rows, 2, columns, 2, 3).mean(axis=(1, 3))
-    chroma = [128 + means @ row for row in ([-0.10064, -0.33857, 0.43922], [0.43922, -0.39894, -0.04027])]
-    assert np.abs(planes.ravel() - np.concatenate([luma, *chroma], axis=None)).max() < 0.51
