@@ -24,7 +24,7 @@ CAMERA = Camera(make_mask((8, 32, 48)), bayer="GRBG", order="alternate")
 LATER_CAMERA = Camera(make_mask((8, 32, 48), seed=1), bayer="GRBG", black=50, fps=15)
 COUNT, CHANGE, GAP = 140, 100, range(44, 47)
 VIDEO = ("--white-balance", "auto", "--show-time")
-# Loaded by a worker. It dies in the midst of its work, once `fuse` names a journal that holds a mark.
+# Loaded by a worker. It dies in the midst of its work, once `fuse` names a journal that holds a resume point.
 DOOM = """
 import os
 from pathlib import Path
@@ -126,7 +126,7 @@ def assert_same(made, local):
     assert not [*made.parent.glob("*.partial-*"), *made.parent.glob("*.resume")]
 
 
-def marks(journal):
+def resume_points(journal):
     return [line["measurements"] for line in json_lines(journal)[1:]]
 
 
@@ -140,7 +140,7 @@ def test_a_lost_worker_changes_nothing(cluster, archive, tmp_path):
     assert len({line.get("display_scale") for line in json_lines(tmp_path / "x.mp4.jsonl")}) > 3
 
 
-def test_a_killed_run_resumes_but_only_as_the_same_run(cluster, archive, tmp_path):
+def test_a_killed_command_resumes_but_only_as_the_same_command(cluster, archive, tmp_path):
     (cluster.folder / "fuse").unlink(missing_ok=True)
     options = ("-o", "x.mp4", *VIDEO, "--scheduler", cluster.address)
 
@@ -154,10 +154,10 @@ def test_a_killed_run_resumes_but_only_as_the_same_run(cluster, archive, tmp_pat
         journal.write('{"measurements": 9')
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert "differs from this one in: crf" in refusal(archive / "raw", "--crf", 30)
-    assert "not those of the unfinished run" in refusal(archive / "raw", "--start", 1)
+    assert "not those of the unfinished command" in refusal(archive / "raw", "--start", 1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
-    done = marks(tmp_path / "x.mp4.resume")[-1]
+    done = resume_points(tmp_path / "x.mp4.resume")[-1]
     moved = shutil.copytree(archive / "raw", tmp_path / "moved")
     result = subframes("reconstruct", moved, *options, cwd=tmp_path)
     assert done >= 15 and f'"measurements_done": {done}, "event": "resuming"' in result.stderr
@@ -171,7 +171,7 @@ def test_arrays_resume_after_a_bad_measurement_is_mended(cluster, folder):
     command = ("reconstruct", "y.npy", "--mask", "mask.npy", "--steps", 4)
     options = ("-o", "x.npy", "--posterior", "other/sd.tif", "--scheduler", cluster.address)
     assert "measurement 35 holds NaN" in subframes(*command, *options, cwd=folder, status=2).stderr
-    assert marks(folder / "x.npy.resume")[-1] == 30 and not (folder / "x.npy").exists()
+    assert resume_points(folder / "x.npy.resume")[-1] == 30 and not (folder / "x.npy").exists()
 
     np.save(folder / "y.npy", measurements)
     subframes(*command, *options, cwd=folder)
