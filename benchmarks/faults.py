@@ -188,8 +188,9 @@ class Harness:
                         process.kill()
                 wait_until(lambda: not any(map(_is_running, workers)), "the orphans to go")
             elif how in ("kill", "hang"):
-                os.kill(pid, signal.SIGKILL if how == "kill" else signal.SIGSTOP)
-                wait_until(lambda: not _is_running(psutil.Process(pid)), f"the end of {target}")
+                # It is stopped again and again, since the end of an overlapping freeze would wake it.
+                number = signal.SIGKILL if how == "kill" else signal.SIGSTOP
+                wait_until(lambda: os.kill(pid, number) or not _is_running(psutil.Process(pid)), kind)
             elif how == "freeze":
                 os.kill(pid, signal.SIGSTOP)
                 time.sleep(pause)

@@ -12,6 +12,7 @@ from subframes.pipeline.routing.link_state import (
     CLAIM_START,
     CLAIM_STOP,
     CLOSED,
+    CREDIT_WANTED_AT,
     DONE,
     GIVEN_UP,
     HEAD,
@@ -53,9 +54,8 @@ class InboundQueue:
         self._is_first_claim = True
         self._words[ASKED] = 0
 
-    def connect(self, rules: LinkRules, to_wake: Sequence[Send]) -> None:
-        """`to_wake` reaches the workers that may be waiting for a credit: producers, and other replicas."""
-        self.rules, self._to_wake = rules, to_wake
+    def connect(self, rules: LinkRules, producers: Sequence[Send], other_replicas: Sequence[Send]) -> None:
+        self.rules, self._producers, self._other_replicas = rules, producers, other_replicas
 
     def receive(self, packet: bytes) -> None:
         _, position, length, sequence, slot, part = PACKET.unpack_from(packet)
@@ -117,8 +117,10 @@ class InboundQueue:
         return self._words[DONE] >= job.start
 
     def finish(self, job: Job) -> None:
+        """Frees the job's slot, and sends a credit to whoever waits for one."""
         self._words[DONE] = job.stop
-        for send in self._to_wake:
+        is_wanted = job.start < self._words[CREDIT_WANTED_AT] <= job.stop
+        for send in (*self._producers, *self._other_replicas) if is_wanted else self._other_replicas:
             send(credit_packet(self.rules.id, job.stop))
 
     def drop_abandoned(self, drop: Callable[[Job], None]) -> None:

@@ -22,10 +22,11 @@ MAX_REPLICAS = 32
 HEAD = 0  # The position after the last entry.
 REVISION = 1  # It changes whenever a waiting message is taken back.
 DROPPED = 2  # The messages that found no room, or were taken back.
+CREDIT_WANTED_AT = 3  # It waits for room, and wants to be woken once the consumer has passed this position.
 # The consumer writes these.
-DONE = 3  # Everything before this position has been dealt with.
-ASKED = 4  # An observer wants the newest result.
-CLAIM_START = 5  # For each replica, the positions that it has in hand.
+DONE = 4  # Everything before this position has been dealt with.
+ASKED = 5  # An observer wants the newest result.
+CLAIM_START = 6  # For each replica, the positions that it has in hand.
 CLAIM_STOP = CLAIM_START + MAX_REPLICAS
 # The supervisor writes these.
 GIVEN_UP = CLAIM_STOP + MAX_REPLICAS  # For each replica, 1 + the position of work that is to be dropped.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 
 from pydantic_core import to_json
 
 from subframes.pipeline.routing.link_state import (
     ASKED,
+    CREDIT_WANTED_AT,
     DONE,
     DROPPED,
     HEAD,
@@ -47,7 +48,8 @@ class OutboundQueue:
         self._entries, self._texts = deque(entries), deque(entry.as_json() for entry in entries)
         slots = [entry.slot for entry in entries if entry.slot != GAP]
         self._messages = len(slots)
-        output.readers.update(slots)
+        for slot in slots:
+            output.readers[slot] += 1
 
     @property
     def is_stale(self) -> bool:
@@ -56,6 +58,10 @@ class OutboundQueue:
     @property
     def is_full(self) -> bool:
         return self._messages >= self.rules.capacity
+
+    def ask_for_credit(self) -> None:
+        """A deep queue may drain by a third first, so that one waking serves several messages."""
+        self._words[CREDIT_WANTED_AT] = self._entries[(self._messages - 1) // 3].stop
 
     def take_credits(self) -> None:
         entries, done = self._entries, self._words[DONE]
@@ -185,13 +191,13 @@ class Output:
         self._headers, self._parts = headers, parts
         self._queues: Sequence[OutboundQueue] = ()
         self._taken: set[int] = set()
-        self.readers: Counter[int] = Counter()
+        self.readers: defaultdict[int, int] = defaultdict(int)
 
     def connect(self, queues: Sequence[OutboundQueue], slots: int) -> None:
         self._queues, self._slots = queues, slots
         self._open = [queue for queue in queues if queue.is_open]
         self._blocking = [queue for queue in self._open if queue.rules.applies_backpressure]
-        self.readers = Counter(self._taken)
+        self.readers = defaultdict(int, dict.fromkeys(self._taken, 1))
         for queue in queues:
             queue.load(self)
         # The slot that was freed last is used first, as it is the likeliest to be in the cache.
@@ -212,7 +218,10 @@ class Output:
         for queue in self._blocking:
             queue.take_credits()
             if queue.is_full:
-                return False
+                queue.ask_for_credit()
+                queue.take_credits()  # The consumer may have passed that position before it was asked.
+                if queue.is_full:
+                    return False
         return True
 
     def take_slot(self) -> int:

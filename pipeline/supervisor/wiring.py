@@ -147,10 +147,10 @@ class Wiring:
 
         inputs, outputs = {}, {}
         for link in (link for link in graph.links if link.consumer == name):
-            # Only these can be waiting for a credit.
             producers = graph.nodes[link.producer].replica_ids if graph.applies_backpressure(link) else []
-            peers = [*producers, *(other for other in plan.replica_ids if other != replica_id)]
-            inputs[link.input] = port(self.outputs[link.producer, link.port], [end(link, peers)])
+            others = [refer(self._endpoints[x].address) for x in plan.replica_ids if x != replica_id]
+            own_end = replace(end(link, producers), other_replicas=others)
+            inputs[link.input] = port(self.outputs[link.producer, link.port], [own_end])
         for port_name in plan.context.outputs:
             memory = self.outputs[name, port_name]
             ends = [end(x, graph.nodes[x.consumer].replica_ids) for x in graph.links_from(name, port_name)]

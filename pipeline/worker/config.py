@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from subframes.pipeline.node import Context, Resume
@@ -40,6 +40,8 @@ class LinkEnd:
     peers: list[int]
     """The addresses of the workers that this end sends its headers or credits to."""
     is_open: bool = True
+    other_replicas: list[int] = field(default_factory=list)
+    """The addresses of those that share a consumer's end."""
 
 
 @dataclass

@@ -80,7 +80,8 @@ class WorkerLinks:
         """Takes in what has come. If nothing has, waits up to `seconds` for that, or for data on `also`."""
         words = self._words
         words[BEATS] += 1
-        if self._take_packets() or seconds <= 0:
+        # A source gets only credits, which matter only while it waits.
+        if (seconds <= 0 and not self.inputs) or self._take_packets() or seconds <= 0:
             ready = self._poller.poll(0)
         else:
             if also >= 0:
@@ -152,7 +153,9 @@ class WorkerLinks:
             self._mailbox, context.resume = Mailbox(known[wiring.inbox]), wiring.resume
             self._poller.register(self._mailbox.fileno(), select.POLLIN)
         ends = [end for port in (*wiring.inputs.values(), *wiring.outputs.values()) for end in port.links]
-        peers = self._mailbox.connect({key: known[key] for end in ends for key in end.peers})
+        peers = self._mailbox.connect(
+            {key: known[key] for end in ends for key in (*end.peers, *end.other_replicas)}
+        )
         for name, port in wiring.inputs.items():
             (end,) = port.links
             if end.rules.id not in self.inputs:
@@ -160,7 +163,10 @@ class WorkerLinks:
                 queue = InboundQueue(state, headers, config.replica, context.replicas)
                 slots = Slots(known[port.slots].number, context.inputs[name], writable=False)
                 self.inputs[end.rules.id] = InputPort(name, queue, slots)
-            self.inputs[end.rules.id].queue.connect(end.rules, [peers[key].send for key in end.peers])
+            producers, others = (
+                [peers[key].send for key in keys] for keys in (end.peers, end.other_replicas)
+            )
+            self.inputs[end.rules.id].queue.connect(end.rules, producers, others)
         for name, port in wiring.outputs.items():
             if name not in self.outputs or self.outputs[name].id != port.slots:
                 spec = context.outputs[name]

@@ -20,7 +20,7 @@ class Consumer:
 
     def restart(self):
         self.queue = InboundQueue(LinkState(self.link.memory), self.rig.headers, *self.place)
-        self.queue.connect(self.link.rules, [])
+        self.queue.connect(self.link.rules, [self.rig.credits.append], [])
         self.job = None
 
     def step(self):
@@ -61,6 +61,7 @@ class Rig:
     def __init__(self, queues, live, parts=1, replicas=1):
         self.links = [Link(f"c{n}", *queue, live, replicas) for n, queue in enumerate(queues)]
         self.headers, self.pixels, self.parts = HeaderCopies(Descriptor.of_memory("headers")), {}, parts
+        self.credits = []
         self.consumers = [Consumer(self, link, n, replicas) for link in self.links for n in range(replicas)]
         self.published, self.loses_packets = 0, False
         self.restart()
@@ -148,6 +149,17 @@ def test_a_stuck_consumer_keeps_the_newest_or_by_choice_the_oldest():
     for link, kept in zip(rig.links, ([0, 98, 99], [0, 1, 2]), strict=True):
         link.drain()
         assert [n for n, fate in link.seen if fate == "delivered"] == kept
+
+
+def test_a_producer_gets_a_credit_only_when_it_waits_for_one():
+    rig = Rig([(4, "block")], live=False)
+    rig.publish()
+    rig.links[0].drain()
+    assert not rig.credits
+    while rig.publish():
+        pass
+    rig.links[0].drain()
+    assert len(rig.credits) == 1
 
 
 def test_a_consumer_that_is_frozen_with_the_lock_holds_no_producer_up():
