@@ -30,11 +30,6 @@ class Findings:
     """Files that end in `.mcap`, but are no part of the recording."""
 
 
-def verify(paths: list[Path]) -> Findings:
-    """Checks the folder that these segments lie in."""
-    return verify_recording(paths[0].parent)
-
-
 def verify_recording(path: Path, track: Callable[[list[Head]], Iterable[Head]] = iter) -> Findings:
     """Checks a folder of segments, or one of them. `track` may show the progress."""
     if not path.exists():
