@@ -2,18 +2,46 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 # NumPy's error model drops the test for division by zero, which would keep loops from vectorising.
 _OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-kernel = numba.njit(cache=True, **_OPTIONS)
-"""For what Python calls. numba sees changes to the kernel's own file only, so constants come as arguments."""
+
+class _Cache(FunctionCache):
+    """numba does not sync its cache, so a power cut can leave files that it would fail on at every start."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        # A full disk costs only the time to compile again.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(*arguments)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles a function that Python calls, and caches it.
+
+    numba sees changes to the kernel's own file only, so constants come as arguments.
+    """
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _Cache(function)
+    return compiled
+
 
 subroutine = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
 """For what only kernels call. It cannot allocate, and so is spared counting references to its arrays."""
