@@ -1,4 +1,4 @@
-"""Inputs other than the three scenes, built from the clips in data/train that `subframes train` holds out."""
+"""Inputs other than the six scenes, built from the clips in data/train that `subframes train` holds out."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +11,8 @@ from baseline import gap_tv_baseline
 from subframes import Camera, make_mask, psnr, read_mask, reconstruct, simulate
 from subframes.export.training.dataset import HELD_OUT_EVERY, find_sources
 from subframes.imaging.files.video.reader import read_video
+from subframes.imaging.simulation.rig import Rig
+from subframes.imaging.simulation.settings import RigSettings
 
 SIZE = (256, 256)
 
@@ -79,4 +81,44 @@ def build_cases(data: Path, held_out: bool = True) -> dict[str, Case]:
         "T = 10": Case(camera(10), exposures(10)),
         "T = 14": Case(camera(14), exposures(14)),
         "251x333": Case(camera(8, (251, 333)), exposures(8, size=(251, 333))),
+    }
+
+
+def mask_cases(data: Path, side: int = 128) -> dict[str, Case]:
+    """Returns cases whose masks are far from the usual random, half-open one."""
+
+    def random(subframes: int, kind: str = "independent", **options: float) -> np.ndarray:
+        return make_mask((subframes, side, side), kind, **options)
+
+    def one_hot(tile: int) -> np.ndarray:
+        turns = np.tile(np.arange(tile * tile).reshape(tile, tile), (side, side))[:side, :side]
+        return turns == np.arange(tile * tile)[:, None, None]
+
+    def through(subframes: int, **optics: object) -> np.ndarray:
+        return Rig.of(Camera(random(subframes)), RigSettings(**optics)).camera.mask
+
+    sharp = {
+        **{
+            f"T = {n}, {x}% open": random(n, open_fraction=x / 100)
+            for n in (2, 8, 32)
+            for x in (3, 10, 50, 97)
+        },
+        **{f"one-hot {n}x{n}": one_hot(n) for n in (2, 3, 4)},
+        **{
+            f"T = {n}, {tile}x{tile} tile": random(n, "tiled", tile=tile)
+            for n, tile in ((2, 2), (8, 4), (16, 8))
+        },
+    }
+    blurred = {
+        "DMD": through(8, rig="dmd"),
+        "piezo": through(8, rig="piezo"),
+        "T = 2, defocus 1": through(2, defocus=1),
+        "T = 32, DMD": through(32, rig="dmd"),
+        "4-pixel elements": through(8, element=4),
+        "defocus 2": through(8, element=2, defocus=2),
+    }
+    clips = clips_of(data / "train", True, (side, side))
+    return {
+        name: Case(Camera(mask), [clip[: len(mask)] for clip in clips], noise=0.01 * (name in blurred))
+        for name, mask in (sharp | blurred).items()
     }

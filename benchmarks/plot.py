@@ -20,13 +20,11 @@ MEASURED = {
 }
 # Seconds and dB. Most of these scores were reached with a mask of the method's own.
 QUOTED = {
-    "U-net (RTX 3090)": (0.0067, 32.7),
-    "MetaSCI (GPU)": (0.025, 34.9),
-    "PnP-FastDVDnet (GH200)": (1.3, 35.4),
-    "PnP-FFDNet (GPU)": (3, 32.0),
-    "EfficientSCI (2 cores)": (25, 39.8),
+    "MetaSCI (GPU)": (0.025, 31.7),
+    "PnP-FFDNet (GPU)": (3, 29.25),
+    "EfficientSCI-B (2 cores)": (25, 36.48),
 }
-GAP_NET = 36.1
+GAP_NET = 32.9
 
 
 def baseline_score(data: Path) -> float:
@@ -39,8 +37,8 @@ def baseline_score(data: Path) -> float:
 
 def measure(data: Path, settings: dict) -> tuple[float, float]:
     camera, measurements, _ = load_scene(data, "traffic")
-    solve = Reconstructor(camera, **settings)
-    return median_seconds(lambda: solve(measurements[0]), 15), six_scene_score(data, **settings)["mean"]
+    solve = Reconstructor(camera, track=False, check_mask=False, **settings)
+    return median_seconds(lambda: solve(measurements[0]), 9), six_scene_score(data, **settings)["mean"]
 
 
 if __name__ == "__main__":
@@ -70,8 +68,8 @@ if __name__ == "__main__":
     axes.axvline(1 / 30, color="tab:green", linestyle="--", linewidth=1, label="30 measurements a second")
     axes.set(
         xscale="log",
-        xlim=(0.002, 100),
-        ylim=(27.5, 41),
+        xlim=(0.005, 100),
+        ylim=(25.5, 37.5),
         xlabel="Seconds for a 256x256x8 measurement",
         ylabel="Six-scene score, dB",
     )

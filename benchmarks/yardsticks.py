@@ -10,10 +10,9 @@ from baseline import gap_tv_baseline
 from rich.console import Console
 from rich.table import Table
 
-from subframes.imaging.camera.model import Camera
+from subframes import Camera, open_measurements, reconstruct
 from subframes.imaging.evaluation.metrics import psnr
-from subframes.imaging.files.arrays import open_frames, open_measurements, read_mask
-from subframes.imaging.solvers.reconstructor import reconstruct
+from subframes.imaging.files.arrays import open_frames, read_mask
 
 # As in the literature, runner and drop count only their first measurement, and the others all of theirs.
 SCENES = {

@@ -25,8 +25,10 @@ DEFAULT_STEPS = 40
 _TV_WEIGHT = 0.3
 _DUAL_UPDATES = 4
 _DUAL_STEP = 0.25
-# Only keeps pixels that never open from dividing by zero.
-_NOISE = 1e-6
+# A pixel that hardly opens would have its noise amplified without limit. This is a share of the mean energy.
+_DAMPING = 3e-3
+# The field's start grows with T, and past this length 40 steps could not undo it.
+_USUAL_LENGTH = 8
 
 
 class GapTvSolver(Solver):
@@ -37,7 +39,9 @@ class GapTvSolver(Solver):
         self.set_mask(mask)
         height, _, width = self._masks[0].shape
         self._frames = np.zeros((len(mask), height, mask.shape[2], width), float32)
-        self._pull = DataStepParams(np.ones(mask.shape[2], float32), _NOISE, keep=1.0, of_memory=1.0)
+        self._start = float32(min(1, _USUAL_LENGTH / mask.shape[2]))
+        damping = _DAMPING * max(mask.shape[2] * float(np.vdot(mask, mask)) / mask.size, _DAMPING)
+        self._pull = DataStepParams(np.ones(mask.shape[2], float32), damping, keep=1.0, of_memory=1.0)
 
     def set_mask(self, mask: np.ndarray) -> None:
         self._masks = [volume_of(plane) for plane in mask]
@@ -49,7 +53,7 @@ class GapTvSolver(Solver):
             measured = volume_of(plane)
             sensing = Sensing(mask, measured, limit, -measured)
             by_bucket = mask.reshape(len(mask), len(limit), *frames.shape[1:])
-            np.einsum("hbtw,hbw->htw", by_bucket, measured, out=frames)
+            np.einsum("hbtw,hbw->htw", by_bucket, self._start * measured, out=frames)
             for _ in range(self._steps):
                 self._threads.run(data_step, len(frames) // SIDE, sensing, self._pull, frames)
                 self._threads.run(_denoise, frames.shape[1], frames, *size, least=1)

@@ -1,27 +1,20 @@
 """The posterior standard deviation that both Bayesian methods report.
 
 Each step solves on another grid, so the posterior is a mixture over grids. Its variance is the mean of
-their own variances plus the variance between their means.
+their own variances plus the variance between their means. That alone misses what all grids get wrong alike,
+which lies at edges and where things move, so the estimate's own changes are added.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 from numpy import float32
 from scipy.ndimage import uniform_filter
 
-
-class VarianceWeights(NamedTuple):
-    """Factors on each part, fitted to the errors on training clips. The first part alone covers badly."""
-
-    within: float
-    between: float
-    motion: float
-    """On the estimate's own change over time, as errors of timing are errors of brightness."""
-    by_length: float
-    """All three grow as this power of T / 8."""
+from subframes.imaging.solvers.bayesian.constants import PosteriorWeights
+from subframes.imaging.solvers.bayesian.spectral_mask import SpectralMask
 
 
 class VarianceAccumulator:
@@ -29,23 +22,32 @@ class VarianceAccumulator:
 
     STEPS = 4
 
-    def __init__(self) -> None:
+    def __init__(self, mask: SpectralMask) -> None:
+        logs = np.log([mask.subframes / 8, mask.strength[1:].mean(), mask.buckets])
+        self.camera = np.append(logs, mask.blur)
+        """What the last four of the `PosteriorWeights` multiply, to give the log of their factor."""
         self._within: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
     def add(self, frames: np.ndarray, variance: np.ndarray) -> None:
-        """`variance` is `(H, W)`."""
+        """Takes a step's result, `(H, T, W)`, and the variance that it left, `(H, W)`."""
         self._within.append(variance)
         self._frames.append(frames.copy())
 
-    def parts(self) -> list[np.ndarray]:
+    def parts(self) -> Iterator[np.ndarray]:
+        """Yields what the first five of the `PosteriorWeights` multiply."""
+        yield np.mean(self._within, axis=0)[:, None]
         mean = sum(self._frames[1:], self._frames[0]) / float32(len(self._frames))
-        between = sum(np.square(frames - mean) for frames in self._frames) / float32(len(self._frames))
-        motion = np.square(np.gradient(mean, axis=1))
-        within = np.stack(self._within).mean(axis=0)[:, None]
-        return [within, *(uniform_filter(part, (5, 1, 5)).clip(0) for part in (between, motion))]
+        yield sum(np.square(frames - mean) for frames in self._frames) / float32(len(self._frames))
+        yield np.square(np.gradient(mean, axis=1))
+        yield mean.var(axis=1, keepdims=True)
+        yield np.square(np.gradient(mean, axis=0)) + np.square(np.gradient(mean, axis=2))
 
-    def deviation(self, calibration: VarianceWeights) -> np.ndarray:
-        *factors, power = calibration
-        scale = (self._frames[0].shape[1] / 8) ** power
-        return np.sqrt(sum(float32(scale * k) * part for k, part in zip(factors, self.parts(), strict=True)))
+    def deviation(self, weights: PosteriorWeights) -> np.ndarray:
+        factors = np.exp(self.camera @ weights[5:]) * np.array(weights[:5])
+        return np.sqrt(pooled(sum(float32(k) * part for k, part in zip(factors, self.parts(), strict=True))))
+
+
+def pooled(variance: np.ndarray) -> np.ndarray:
+    """Averages a volume over 5x5 pixels, as a single square says little of a variance."""
+    return uniform_filter(variance, (5, 1, 5)).clip(0)

@@ -7,41 +7,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from subframes.imaging.jit import kernel, subroutine
-from subframes.imaging.solvers.bayesian.dct.constants import Shrinkage
+from subframes.imaging.jit import kernel
+from subframes.imaging.solvers.bayesian.constants import Shrinkage
 from subframes.imaging.solvers.bayesian.dct.prior import Tables
+from subframes.imaging.solvers.bayesian.dct.shrinkage import Step, motion_grade, shrink_frames, shrink_spectra
 from subframes.imaging.solvers.kernels.blocks import (
     SIDE,
+    block_dct,
     cut,
     filled,
     get,
+    inverse_block_dct,
     mean,
-    neighbour_sum,
     paste,
     put,
     where_below,
 )
 from subframes.imaging.solvers.kernels.data_step import DataStepParams, Sensing, block_data_step
 from subframes.imaging.solvers.kernels.temporal_dct import to_frames, to_spectra
-
-# The slab's gain is 1 long before this, and the cube of a much larger ratio overflows.
-_TOP_SNR = 1e6
-
-
-class Step(NamedTuple):
-    top: int
-    left: int
-    """Where the grid of blocks starts."""
-    momentum: float
-    level: float
-    """The variance that is assumed of the estimate's error, in the dark."""
-    bright_level: float
-    """What white adds to it."""
-    frame_level: float
-    """A factor on both, for the shrinkage of single subframes."""
-    motion_unit: float
-    prior: np.ndarray
-    """`(K, 8, 8)`"""
 
 
 class Evidence(NamedTuple):
@@ -82,104 +65,45 @@ def sweep(
                 latest = cut(now, (y, t, x))
                 put(frames, t, latest + step.momentum * (latest - cut(before, (y, t, x))))
             to_spectra(tables.temporal_basis, frames, spectra)
-            grade = _motion_grade(spectra, step, tables)
+            grade = motion_grade(spectra, step, tables)
             brightness = mean(get(spectra, 0))
             residual = block_data_step(sensing, pull, y, x, spectra)
-            level = step.level + step.bright_level * brightness**2 + shrinkage.misfit_weight * residual
+            level = step.level + step.bright_level * brightness**2 + step.misfit_level * residual
             evidence.residual[row, column] = residual
-            evidence.variance[row, column] = _shrink_spectra(
+            for k in range(count):
+                put(spectra, k, block_dct(get(spectra, k)))
+            evidence.variance[row, column] = shrink_spectra(
                 spectra, level, grade, step, tables, shrinkage, activity
             )
             to_frames(tables.temporal_basis, spectra, frames)
-            _shrink_frames(frames, level * step.frame_level, grade, tables, shrinkage)
-            basis, transposed = get(tables.spatial_basis, 0), get(tables.spatial_basis, 1)
+            shrink_frames(frames, level * step.frame_level, grade, tables, shrinkage)
             for t in range(count):
-                paste(before, (y, t, x), transposed @ get(frames, t) @ basis)
+                light = inverse_block_dct(get(frames, t))
+                paste(before, (y, t, x), where_below(light, 0, 0, light))
 
 
 @kernel
-def final_projection(
-    first: int, end: int, sensing: Sensing, pull: DataStepParams, basis: np.ndarray, volume: np.ndarray
+def project(
+    first: int,
+    end: int,
+    sensing: Sensing,
+    pull: DataStepParams,
+    basis: np.ndarray,
+    momentum: float,
+    now: np.ndarray,
+    before: np.ndarray,
+    misfits: np.ndarray,
 ) -> None:
-    """A data step alone, in place, on a volume of subframes."""
-    _, count, width = volume.shape
+    """Takes a data step alone. The result overwrites `before`, which may be `now`."""
+    _, count, width = now.shape
     frames, spectra = np.empty((count, SIDE, SIDE), float32), np.empty((count, SIDE, SIDE), float32)
     for y in range(first * SIDE, end * SIDE, SIDE):
         for x in range(0, width, SIDE):
             for t in range(count):
-                put(frames, t, cut(volume, (y, t, x)))
+                latest = cut(now, (y, t, x))
+                put(frames, t, latest + momentum * (latest - cut(before, (y, t, x))))
             to_spectra(basis, frames, spectra)
-            block_data_step(sensing, pull, y, x, spectra)
+            misfits[y // SIDE, x // SIDE] = block_data_step(sensing, pull, y, x, spectra)
             to_frames(basis, spectra, frames)
             for t in range(count):
-                paste(volume, (y, t, x), get(frames, t))
-
-
-@subroutine
-def _motion_grade(spectra: np.ndarray, step: Step, tables: Tables) -> int:
-    energy = filled(0)
-    for k in range(1, len(spectra)):
-        energy += get(spectra, k) * get(spectra, k)
-    grade = int(tables.grades_per_e_fold * np.log(float32(1 + mean(energy) / step.motion_unit)) + 0.5)
-    return max(0, min(grade, len(tables.frame_noise) - 1))
-
-
-@subroutine
-def _shrink_spectra(
-    spectra: np.ndarray,
-    level: float,
-    grade: int,
-    step: Step,
-    tables: Tables,
-    shrinkage: Shrinkage,
-    activity: np.ndarray,
-) -> float:
-    """Replaces each block by the posterior mean of its spatial DCT. Returns the posterior variance."""
-    basis, transposed = get(tables.spatial_basis, 0), get(tables.spatial_basis, 1)
-    for k in range(len(spectra)):
-        put(spectra, k, basis @ get(spectra, k) @ transposed)
-    child, variance = filled(0), filled(0)
-    for k in range(len(spectra) - 1, -1, -1):
-        noise = float32(level) * tables.frequency_noise[grade, k]
-        value = get(spectra, k)
-        energy = value * value
-        detail = energy * get(tables.is_detail, 0)
-        energy += shrinkage.neighbour_weight * neighbour_sum(detail) + shrinkage.child_weight * child
-        child = detail
-        snr = energy * get(step.prior, k) * get(tables.detail_prior, grade) * (float32(1) / noise)
-        snr = where_below(snr, _TOP_SNR, snr, _TOP_SNR)
-        odds = shrinkage.slab_odds + shrinkage.slab_evidence * snr * snr
-        gain = odds * snr / ((1 + odds) * (snr + shrinkage.slab_knee))
-        put(spectra, k, gain * value)
-        put(activity, k, get(activity, k) + gain)
-        variance += noise * gain
-    return mean(variance)
-
-
-@subroutine
-def _shrink_frames(
-    frames: np.ndarray, level: float, grade: int, tables: Tables, shrinkage: Shrinkage
-) -> None:
-    """Shrinks each subframe's spatial DCT, and then its change from the subframe before.
-
-    An edge that crosses a block is dense in temporal frequency, but sparse in both of these.
-    """
-    noise = shrinkage.frame_noise * level * get(tables.frame_noise, grade)
-    for t in range(len(frames)):
-        value = get(frames, t)
-        detail = value * get(tables.is_detail, 0)
-        energy = detail * detail
-        energy += shrinkage.frame_neighbour_weight * neighbour_sum(energy)
-        put(frames, t, value - detail * (shrinkage.frame_shrink * noise / (energy + noise)))
-
-    change_noise = level * tables.frame_noise[grade, 0, 3] * get(tables.change_noise, 0)
-    earlier = get(frames, 0)
-    for t in range(1, len(frames)):
-        later = get(frames, t)
-        change = later - earlier
-        energy = change * change
-        energy += shrinkage.change_block_weight * mean(energy)
-        flow = change * (shrinkage.change_shrink * change_noise / (energy + change_noise))
-        put(frames, t - 1, get(frames, t - 1) + flow)
-        put(frames, t, later - flow)
-        earlier = later
+                paste(before, (y, t, x), get(frames, t))

@@ -9,8 +9,10 @@ from __future__ import annotations
 import numpy as np
 from numpy import float32
 
+from subframes.imaging.solvers.bayesian import fitted
 from subframes.imaging.solvers.bayesian.base import BayesianSolver
-from subframes.imaging.solvers.bayesian.posterior import VarianceAccumulator, VarianceWeights
+from subframes.imaging.solvers.bayesian.constants import WaveletConstants
+from subframes.imaging.solvers.bayesian.posterior import VarianceAccumulator
 from subframes.imaging.solvers.bayesian.spectral_mask import temporal_basis
 from subframes.imaging.solvers.bayesian.wavelet.transform import Wavelet
 from subframes.imaging.solvers.bayesian.wavelet.variational import VariationalState, noise_variance
@@ -21,24 +23,11 @@ from subframes.imaging.solvers.settings import SolverSettings
 DEFAULT_STEPS = 20
 LEVELS = 4
 
-# Fitted by a random search on crops of training clips.
-_GAIN, _MEMORY = 0.47, 0.8
-_DARK_PIXEL_DAMPING = 0.15
-_MEAN_DAMPING, _VARIANCE_DAMPING = 0.78, 0.55
-_VARIANCE_SHARE = 0.68
-_PREDICTED_VIEW_NOISE, _SEEN_VIEW_NOISE = 1.28, 0.16
-_NOISE_SHARE = 0.28
-_FIRST_VARIANCE, _FIRST_VARIANCE_BY_FREQUENCY = 3.6e-3, -1.55
-_FIRST_SLAB, _FIRST_SLAB_BY_FREQUENCY = 3.3e-3, -0.66
-_FIRST_NOISE = 1.1e-6
 _STEPS_BEFORE_LEARNING = 3
+# The result is the mean of the last fifth of the steps, and so of as many grids.
 _AVERAGED_SHARE = 5
-# Message passing assumes an even texture, and can oscillate where it is dense. Short steps stop that.
-_STEPS_AT_FULL_PACE, _TOLERATED_RISE, _BRAKE = 40, 1.05, 0.6
-# Left alone, the variances of frequencies that carry little shrink for ever, and these then stop moving.
-_LEAST_VARIANCE, _LEAST_VARIANCE_SHARE = 1e-9, 0.02
-_CALIBRATION = VarianceWeights(0.1, 6.3, 0.28, 1.1)
-_PAPER_CALIBRATION = VarianceWeights(0.4, 1.0, 1.9, 0.67)
+_LEAST_VARIANCE = 1e-9
+_MOST_SHORTENINGS = 8
 
 
 class BayesWaveletSolver(BayesianSolver):
@@ -47,47 +36,49 @@ class BayesWaveletSolver(BayesianSolver):
         self._steps = settings.steps or DEFAULT_STEPS
         self._as_paper = settings.priors == "paper"
         self.description = f"bayes-wavelet, {self._steps} steps" + ", the paper's priors" * self._as_paper
-        self.calibration = _PAPER_CALIBRATION if self._as_paper else _CALIBRATION
+        self.posterior_weights = fitted.PAPER_POSTERIOR if self._as_paper else fitted.WAVELET_POSTERIOR
         self._wavelet = Wavelet(LEVELS, self._threads)
         self._to_frames = temporal_basis(mask.shape[2]).T
-        frequency = 1.0 + np.arange(mask.shape[2])
-        self._first_variance = _FIRST_VARIANCE * frequency**_FIRST_VARIANCE_BY_FREQUENCY
+        self.use(fitted.WAVELET)
+
+    def use(self, constants: WaveletConstants) -> None:
+        """Takes other constants than the shipped ones, as their fit does."""
+        self._constants, frequency = constants, 1.0 + np.arange(len(self._to_frames))
+        self._first_variance = constants.first_variance * frequency**constants.first_variance_by_frequency
         coarseness = 8.0 ** np.arange(LEVELS, -1, -1)[:, None]
-        self._first_slab = _FIRST_SLAB * coarseness * frequency**_FIRST_SLAB_BY_FREQUENCY
+        self._first_slab = constants.first_slab * coarseness * frequency**constants.first_slab_by_frequency
         self._first_slab[0, 0] = 4.0**LEVELS  # A white scene's scaling coefficient, squared.
 
     def _solve_plane(
         self, plane: int, sensing: Sensing, frames: np.ndarray, spread: VarianceAccumulator | None
     ) -> None:
-        mask = self._masks[plane]
-        power = np.maximum(mask.power, 1e-6)
+        mask, constants = self._masks[plane], self._constants
+        power, view_gain = mask.power, np.exp(constants.view_gain_by_blur * mask.blur)
         spectra, total = np.zeros_like(frames), np.zeros_like(frames)
         spectra[:, 0] = mask.still_guess(sensing)[0]
         damped, views = spectra.copy(), np.empty_like(frames)
         variances = np.empty_like(frames) if spread else None
-        variance, noise = self._first_variance, _FIRST_NOISE
+        variance, noise = self._first_variance, constants.first_noise
         beliefs = VariationalState(frames.shape, LEVELS, self._as_paper, self._first_slab)
         averaged = max(1, round(self._steps / _AVERAGED_SHARE))
-        pace, energy = min(1, _STEPS_AT_FULL_PACE / self._steps), np.inf
+        guard = _MisfitGuard(mask.codes, sensing, spectra, 1 + constants.tolerated_rise)
         for index in range(self._steps):
             expected_misfit = float(variance @ power) + noise
             precision = mask.buckets * power / expected_misfit
-            keep = _MEMORY * (1 - _GAIN * noise / expected_misfit)
+            keep = constants.memory * (1 - constants.gain * noise / expected_misfit)
             earlier = spectra
             views[:] = spectra
-            damping = noise + _DARK_PIXEL_DAMPING * expected_misfit
+            damping = noise + constants.dark_pixel_damping * expected_misfit
             self._data_step(
-                sensing, DataStepParams(variance.astype(float32), damping, keep, _GAIN, 0.0), views
+                sensing, DataStepParams(variance.astype(float32), damping, keep, constants.gain, 0.0), views
             )
-            energy, earlier_energy = float(np.vdot(sensing.memory, sensing.memory)), energy
-            if index >= _STEPS_BEFORE_LEARNING and energy > _TOLERATED_RISE * earlier_energy:
-                pace *= _BRAKE
+            energy = float(np.vdot(sensing.memory, sensing.memory))
             views -= spectra
-            views *= (1 / (precision * variance)).astype(float32)[:, None]
+            views *= (view_gain / (precision * variance)).astype(float32)[:, None]
             seen = np.einsum("hkw,hkw->k", views[::2], views[::2]) / views[::2, 0].size
-            damped *= float32(1 / _MEAN_DAMPING - 1)
+            damped *= float32(1 / constants.mean_damping - 1)
             damped += spectra
-            damped *= float32(_MEAN_DAMPING)
+            damped *= float32(constants.mean_damping)
             views += damped
 
             # One grid leaves its pattern in the frames, so it moves with each step.
@@ -95,20 +86,24 @@ class BayesWaveletSolver(BayesianSolver):
             spectra = np.roll(views, shift, (0, 2))
             self._wavelet.forward(spectra)
             left = beliefs.infer(
-                spectra, _PREDICTED_VIEW_NOISE / precision + _SEEN_VIEW_NOISE * seen, variances
+                spectra,
+                constants.predicted_view_noise / precision + constants.seen_view_noise * seen,
+                variances,
             )
             self._wavelet.inverse(spectra)
             spectra = np.roll(spectra, -shift, (0, 2))
-            if pace < 1:
+            if (pace := guard.pace(spectra)) < 1:
                 spectra = earlier + float32(pace) * (spectra - earlier)
 
-            variance = variance + pace * _VARIANCE_DAMPING * (_VARIANCE_SHARE * left - variance)
-            variance = np.maximum(variance, max(_LEAST_VARIANCE, _LEAST_VARIANCE_SHARE * variance.mean()))
+            variance = variance + constants.variance_damping * (constants.variance_share * left - variance)
+            variance = np.maximum(
+                variance, max(_LEAST_VARIANCE, constants.least_variance_share * variance.mean())
+            )
             if index >= _STEPS_BEFORE_LEARNING:
                 beliefs.learn()
                 # Only this share of the misfit is noise, and as many measurements bear on it.
                 share = noise / expected_misfit
-                error = _NOISE_SHARE * (share * _GAIN) ** 2 * energy
+                error = constants.noise_share * (share * constants.gain) ** 2 * energy
                 noise = noise_variance(share * sensing.memory.size, error)
                 noise = min(max(noise, _LEAST_VARIANCE), expected_misfit)
             if index >= self._steps - averaged:
@@ -121,6 +116,39 @@ class BayesWaveletSolver(BayesianSolver):
 
     def _data_step(self, sensing: Sensing, pull: DataStepParams, spectra: np.ndarray) -> None:
         self._threads.run(data_step, len(spectra) // SIDE, sensing, pull, spectra)
+
+
+class _MisfitGuard:
+    """Shortens steps, so that the misfit never passes a fixed multiple of the least so far.
+
+    Message passing assumes that neighbouring pixels have independent codes. Through a blurred mask, or on a
+    dense texture, it would overshoot by more with each step.
+    """
+
+    def __init__(self, codes: np.ndarray, sensing: Sensing, spectra: np.ndarray, tolerance: float) -> None:
+        self._codes, self._measured, self._tolerance = codes, sensing.measured, tolerance
+        self._floor = np.where(sensing.measured < sensing.ceiling[:, None], float32(-np.inf), float32(0))
+        self._misfit = self._misfit_of(spectra)
+        self._least = self._energy(self._misfit)
+
+    def pace(self, spectra: np.ndarray) -> float:
+        """Returns the share to take of the step to `spectra`, and takes it."""
+        change, pace = self._misfit_of(spectra) - self._misfit, 1.0
+        for _ in range(_MOST_SHORTENINGS):
+            if (
+                energy := self._energy(misfit := self._misfit + float32(pace) * change)
+            ) <= self._tolerance * self._least:
+                self._misfit, self._least = misfit, min(self._least, energy)
+                return pace
+            pace /= 2
+        return 0.0
+
+    def _misfit_of(self, spectra: np.ndarray) -> np.ndarray:
+        return self._measured - np.einsum("hbkw,hkw->hbw", self._codes, spectra)
+
+    def _energy(self, misfit: np.ndarray) -> float:
+        counted = np.maximum(misfit, self._floor)
+        return float(np.vdot(counted, counted))
 
 
 def _in_pixels(variances: np.ndarray) -> np.ndarray:
