@@ -8,7 +8,7 @@ import sys
 import time
 from bisect import bisect_right, insort
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,6 +54,15 @@ def open_segment(path: Path) -> Segment:
         return Segment(path)
     except FileNotFoundError:
         return Segment(path.with_name(path.name.replace(OPEN_SUFFIX, ".mcap")))
+
+
+@contextmanager
+def as_input_errors(recording: Path) -> Iterator[None]:
+    """A file that has gone, or that may not be read, is a fault of the input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or recording}: cannot be read: {error.strerror}") from error
 
 
 def describe_segment(path: Path) -> dict[str, Any]:

@@ -40,8 +40,36 @@ class Excerpt(NamedTuple):
         high = segment.index_of(self.end) if self.end < _NEVER else None
         return [x for x in segment.chunks()[low:high] if self.start_ns <= x.host_ns < self.end_ns]
 
+    def measurement_chunks(self, segment: Segment) -> list[ChunkPlace]:
+        return list(filter(segment.holds_measurement, self.chunks(segment)))
 
-def by_sequence(excerpts: list[Excerpt], first: tuple[int, int], end: tuple[int, int]) -> list[Excerpt]:
+
+def trimmed(catalog: Catalog, excerpts: list[Excerpt]) -> list[Excerpt]:
+    """Leaves out those at either end that hold no measurement, so that their cameras do not count."""
+
+    def has_measurement(index: int) -> bool:
+        with suppress(FileNotFoundError), catalog.open(excerpts[index].head) as segment:
+            return any(isinstance(segment.entry(x), Measurement) for x in excerpts[index].chunks(segment))
+        return False
+
+    low = next(filter(has_measurement, range(len(excerpts))), len(excerpts))
+    high = next(filter(has_measurement, range(len(excerpts) - 1, low, -1)), low)
+    return excerpts[low : high + 1]
+
+
+def by_time(
+    catalog: Catalog, excerpts: list[Excerpt], start: float | datetime | None, end: float | datetime | None
+) -> list[Excerpt]:
+    """From `start` up to `end`, each of which is a date, or seconds from the first measurement."""
+    timeline = Timeline(catalog, excerpts)
+    first = timeline.place_of(start) if isinstance(start, float | int) else (0, 0)
+    last = timeline.place_of(end) if isinstance(end, float | int) else (len(excerpts), _NEVER)
+    excerpts = _by_sequence(excerpts, first, last)
+    earliest, latest = (moment if isinstance(moment, datetime) else None for moment in (start, end))
+    return _by_date(excerpts, earliest, latest) if excerpts and (earliest or latest) else excerpts
+
+
+def _by_sequence(excerpts: list[Excerpt], first: tuple[int, int], end: tuple[int, int]) -> list[Excerpt]:
     """From one place up to another. Each is an index into `excerpts` and a sequence number."""
     chosen = excerpts[first[0] : end[0] + 1]
     if chosen:
@@ -50,7 +78,7 @@ def by_sequence(excerpts: list[Excerpt], first: tuple[int, int], end: tuple[int,
     return chosen
 
 
-def by_date(excerpts: list[Excerpt], start: datetime | None, end: datetime | None) -> list[Excerpt]:
+def _by_date(excerpts: list[Excerpt], start: datetime | None, end: datetime | None) -> list[Excerpt]:
     """Those whose wall clock showed such a time, even if it did so twice."""
     start_ns = round(1e6 * start.timestamp()) * 1000 if start else 0
     end_ns = round(1e6 * end.timestamp()) * 1000 if end else _NEVER

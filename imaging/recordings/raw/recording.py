@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from subframes.errors import InputError, no_such_file
 from subframes.imaging.camera.model import Camera
+from subframes.imaging.recordings.raw.cameras import RecordedCameras
 from subframes.imaging.recordings.raw.event_list import EventList, RecordedEvent, local_time
 from subframes.imaging.recordings.raw.format import (
     KEPT_FOLDER,
@@ -27,10 +26,9 @@ from subframes.imaging.recordings.raw.format import (
     Measurement,
     Missing,
 )
-from subframes.imaging.recordings.raw.index import Catalog, Head, segment_names
-from subframes.imaging.recordings.raw.ranges import Excerpt, Timeline, by_date, by_sequence, steady_ns
-from subframes.imaging.recordings.raw.segment_reader import ChunkPlace, Segment
-from subframes.imaging.recordings.raw.stored_camera import camera_in
+from subframes.imaging.recordings.raw.index import Catalog, Head, as_input_errors, segment_names
+from subframes.imaging.recordings.raw.ranges import Excerpt, Timeline, by_time, steady_ns, trimmed
+from subframes.imaging.recordings.raw.segment_reader import ChunkPlace
 from subframes.logs import log
 from subframes.settings import Moment
 
@@ -109,16 +107,16 @@ class Recording:
     ) -> None:
         """`camera` is a whole one, or keys that override the recorded ones. Unless quiet, it logs damage."""
         self.path, self._given, self._is_quiet = path, camera or {}, is_quiet
-        self._cameras: dict[str, Camera] = {}
         self._listed: tuple[int, list[ChunkPlace]] | None = None
         self.damage: list[str] = []
         """What it has had to pass over so far."""
-        with self._readable():
+        with as_input_errors(self.path):
             if not path.exists():
                 raise no_such_file(path)
             self._catalog = Catalog(path)
             self._event_list = EventList(self._catalog)
             self._excerpts = self._choose(start, end, event)
+            self._cameras = RecordedCameras(self._catalog, [x.head for x in self._excerpts], self._given)
             with self._catalog.open(self._excerpts[0].head) as first:
                 self.shape: tuple[int, ...] = first.shape
                 """Of one measurement."""
@@ -157,27 +155,26 @@ class Recording:
     def measurement(self, index: int) -> Measurement:
         """One measurement with its recorded sequence number, times, notes and camera."""
         number, place = self._locate(index)
-        with self._readable(), self._catalog.open(head := self._excerpts[number].head) as segment:
+        with as_input_errors(self.path), self._catalog.open(head := self._excerpts[number].head) as segment:
             if not self._listed or self._listed[0] != number:
-                self._listed = number, self._measurement_chunks(self._excerpts[number], segment)
+                self._listed = number, self._excerpts[number].measurement_chunks(segment)
             entry = segment.entry(self._listed[1][place]) if place < len(self._listed[1]) else None
         if not isinstance(entry, Measurement):
             raise InputError(f"{segment.path}: measurement {index} of the recording is damaged")
-        return entry._replace(camera=self._camera_of(head))
+        return entry._replace(camera=self._cameras.of(head))
 
     @property
     def camera(self) -> Camera:
         """The camera of the first measurement."""
-        return self._camera_of(self._excerpts[0].head)
+        return self._cameras.of(self._excerpts[0].head)
 
     @property
     def cameras(self) -> list[Camera]:
         """Each different camera, in order. A reload may have changed the mask or the levels on the way."""
-        heads = {self._key_of(excerpt.head): excerpt.head for excerpt in self._excerpts}
-        return [self._camera_of(head) for head in heads.values()]
+        return self._cameras.distinct()
 
     def camera_at(self, index: int) -> Camera:
-        return self._camera_of(self._excerpts[self._locate(index)[0]].head)
+        return self._cameras.of(self._excerpts[self._locate(index)[0]].head)
 
     @property
     def times(self) -> np.ndarray:
@@ -202,7 +199,7 @@ class Recording:
     @cached_property
     def events(self) -> list[RecordedEvent]:
         """All events of the folder or segment, whatever range was chosen."""
-        with self._readable():
+        with as_input_errors(self.path):
             return self._event_list.events()
 
     def event(self, event: str | RecordedEvent) -> Recording:
@@ -217,12 +214,12 @@ class Recording:
 
     def spans(self) -> dict[str, range]:
         """By run, the recorded sequence numbers from its first measurement to its last."""
-        with self._readable():
+        with as_input_errors(self.path):
             return Timeline(self._catalog, self._excerpts).spans()
 
     def require_one_camera(self) -> None:
         """Raises InputError, which says when, if the camera changes at all."""
-        self._refuse_change(self._key_of, "the camera changes")
+        self._cameras.require_one()
 
     def read(self) -> Iterator[Measurement]:
         """The measurements as one stream to decode, without the damaged ones.
@@ -230,7 +227,7 @@ class Recording:
         They are numbered from 0 with their gaps, across runs. Each has its `camera`, and in its notes the run
         and number that it was `recorded_as`.
         """
-        self._refuse_change(self._layout_of, "the frames' size, type or number of subframes changes")
+        self._cameras.require_one_layout()
         return self._stream()
 
     def _stream(self) -> Iterator[Measurement]:
@@ -242,7 +239,7 @@ class Recording:
                 continue
             notes = {k: v for k, v in entry.notes.items() if not (self._given and k in _TRACKED_NOTES)}
             notes |= {"cycle": notes.get("cycle", entry.sequence), "recorded_as": [run, entry.sequence]}
-            expected, camera = entry.end + offset, self._camera_of(head)
+            expected, camera = entry.end + offset, self._cameras.of(head)
             data = camera.readout(entry.data)
             yield entry._replace(sequence=expected - 1, notes=notes, data=data, camera=camera)
 
@@ -255,8 +252,8 @@ class Recording:
             except (InputError, OSError) as error:
                 self._note_damage("passing over a segment", str(error))
                 continue
-            with self._readable(), segment:
-                for entry in map(segment.entry, self._measurement_chunks(excerpt, segment)[:most]):
+            with as_input_errors(self.path), segment:
+                for entry in map(segment.entry, excerpt.measurement_chunks(segment)[:most]):
                     if isinstance(entry, Measurement):
                         yield excerpt.head, entry
                     elif entry is None:
@@ -271,23 +268,15 @@ class Recording:
         """Returns excerpts of which the first and the last hold a measurement."""
         excerpts = self._all_excerpts() if event_id is None else self._excerpts_of(str(event_id))
         began = local_time(excerpts[0].head.host_ns or 0).strftime("%Y-%m-%d %H:%M:%S")
-        timeline, last = Timeline(self._catalog, excerpts), (len(excerpts), 2**64)
-        first = timeline.place_of(start) if isinstance(start, float | int) else (0, 0)
-        excerpts = by_sequence(
-            excerpts, first, timeline.place_of(end) if isinstance(end, float | int) else last
-        )
-        dates = [moment if isinstance(moment, datetime) else None for moment in (start, end)]
-        if excerpts and any(dates):
-            excerpts = by_date(excerpts, *dates)
-        if not (excerpts := self._trimmed(excerpts)):
+        if not (excerpts := trimmed(self._catalog, by_time(self._catalog, excerpts, start, end))):
             raise InputError(f"{self.path}: holds no measurements in that time; it begins at {began}")
         return excerpts
 
     def _all_excerpts(self) -> list[Excerpt]:
         if not self._catalog.heads() and segment_names(self.path / KEPT_FOLDER):
             self._catalog = Catalog(self.path / KEPT_FOLDER)
-        excerpts = self._trimmed(
-            [Excerpt(head) for head in self._catalog.heads() if head.host_ns is not None]
+        excerpts = trimmed(
+            self._catalog, [Excerpt(head) for head in self._catalog.heads() if head.host_ns is not None]
         )
         faults = [fault for _, fault in sorted(self._catalog.damaged().items())]
         if not excerpts:
@@ -308,27 +297,11 @@ class Recording:
         holding = self._catalog.holding(event.run, event.first)
         first = holding.first if holding else 0
         heads = [x for x in self._catalog.heads() if x.run == event.run and first <= x.first < event.end]
-        if not (excerpts := self._trimmed([Excerpt(head, event.first, event.end) for head in heads])):
+        if not (
+            excerpts := trimmed(self._catalog, [Excerpt(head, event.first, event.end) for head in heads])
+        ):
             raise InputError(f"{self.path}: no longer holds the measurements of event {event.id}")
         return excerpts
-
-    def _trimmed(self, excerpts: list[Excerpt]) -> list[Excerpt]:
-        """Without those at either end that hold no measurement, and whose camera must not count."""
-        low = next((n for n, x in enumerate(excerpts) if self._has_measurement(x)), len(excerpts))
-        high = next((n for n in range(len(excerpts) - 1, low, -1) if self._has_measurement(excerpts[n])), low)
-        return excerpts[low : high + 1]
-
-    def _has_measurement(self, excerpt: Excerpt) -> bool:
-        try:
-            with self._catalog.open(excerpt.head) as segment:
-                entries = map(segment.entry, excerpt.chunks(segment))
-                return any(isinstance(entry, Measurement) for entry in entries)
-        except FileNotFoundError:  # Retention has taken it meanwhile.
-            return False
-
-    @staticmethod
-    def _measurement_chunks(excerpt: Excerpt, segment: Segment) -> list[ChunkPlace]:
-        return list(filter(segment.holds_measurement, excerpt.chunks(segment)))
 
     @cached_property
     def _ends(self) -> list[int]:
@@ -339,11 +312,11 @@ class Recording:
                 with self._catalog.open(excerpt.head) as segment:
                     may_trust = excerpt.is_whole and len(self._excerpts) > _MOST_SEGMENTS_COUNTED
                     stated = segment.stated_length() if may_trust else None
-                    return len(self._measurement_chunks(excerpt, segment)) if stated is None else stated
+                    return len(excerpt.measurement_chunks(segment)) if stated is None else stated
             except FileNotFoundError:
                 return 0
 
-        with self._readable():
+        with as_input_errors(self.path):
             return list(accumulate(map(count, self._excerpts)))
 
     def _locate(self, index: int) -> tuple[int, int]:
@@ -360,7 +333,7 @@ class Recording:
     def _labels(self) -> _Labels:
         length = len(self)
         labels = _Labels(np.full(length, -1), np.zeros(length, np.int64), np.full(length, np.nan), [])
-        with self._readable():
+        with as_input_errors(self.path):
             for run, origin, _ in Timeline(self._catalog, self._excerpts).origins():
                 expected = None
                 for number in run:
@@ -390,49 +363,7 @@ class Recording:
                 index += is_counted
         return expected
 
-    def _key_of(self, head: Head) -> str:
-        """Equal for two segments if they have the same camera, once the given keys are applied."""
-        if not self._given:
-            return head.camera_key
-        settings, mask, *layout = json.loads(head.camera_key)
-        if isinstance(self._given, Camera):
-            return json.dumps(layout)
-        own = {key: value for key, value in settings.items() if key not in self._given}
-        return json.dumps([own, "mask" in self._given or mask, layout])
-
-    def _layout_of(self, head: Head) -> object:
-        camera = self._camera_of(head)
-        return json.loads(head.camera_key)[2:], camera.subframes, bool(camera.bayer)
-
-    def _refuse_change(self, aspect: Callable[[Head], object], what: str) -> None:
-        heads = [
-            next(group) for _, group in groupby((x.head for x in self._excerpts), lambda x: x.camera_key)
-        ]
-        for head in heads[1:]:
-            if aspect(head) != aspect(heads[0]):
-                moment = local_time(head.host_ns or 0).strftime("%Y-%m-%d %H:%M:%S")
-                place = self._catalog.folder / head.file_name
-                raise InputError(f"{place}: {what} here, at {moment}; choose a time before or after")
-
-    def _camera_of(self, head: Head) -> Camera:
-        if head.camera_key not in self._cameras:
-            if (key := self._key_of(head)) not in self._cameras:
-                with self._readable(), self._catalog.open(head) as segment:
-                    given = self._given
-                    camera = given if isinstance(given, Camera) else camera_in(segment, given)
-                camera.check_measurement_shape(segment.shape, f"each measurement in {self.path}")
-                self._cameras[key] = camera
-            self._cameras[head.camera_key] = self._cameras[key]
-        return self._cameras[head.camera_key]
-
     def _note_damage(self, what: str, cause: str) -> None:
         self.damage.append(f"{what}: {cause}")
         if not self._is_quiet:
             log.warning(what, cause=cause)
-
-    @contextmanager
-    def _readable(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"{error.filename or self.path}: cannot be read: {error.strerror}") from error
