@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -91,12 +91,6 @@ def path_of(name: str | os.PathLike[str]) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"a file is named by its path, not by {type(name).__name__}")
     return Path(name).expanduser() if Path(name).parts[:1] == ("~",) else Path(name)
-
-
-def open_measurements(*arguments: Any, **keywords: Any) -> LazyArray:
-    from subframes.imaging.files import inputs
-
-    return inputs.open_measurements(*arguments, **keywords)
 
 
 def has_variables(path: Path) -> bool:

@@ -120,7 +120,8 @@ class FrameFile:
         A video also takes frames that were encoded elsewhere, as packets.
         """
         if self.display and self._video and isinstance(frames, np.ndarray):
-            self.display.update(frames, is_further_part=sequence is None)
+            if sequence is not None:  # A measurement has one scale.
+                self.display.update(frames)
             frames = self.display.encode(frames, self._video.depth)
             notes = {**notes, **self.display.notes_on(frames)}
         if sequence is not None:

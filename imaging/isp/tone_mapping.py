@@ -42,7 +42,7 @@ class ToneMapper:
         self.scale = 0.0 if settings.scale == "auto" else settings.scale
         self.balance = np.ones(3) if settings.white_balance == "auto" else np.array(settings.white_balance)
         self._mean_colour: np.ndarray | None = None
-        self._dim_for, self._late_highlights = 0, 0.0
+        self._dim_for = 0
 
     @property
     def gains(self) -> np.ndarray:
@@ -81,25 +81,19 @@ class ToneMapper:
         self.scale, balance, mean, self._dim_for = state
         self.balance, self._mean_colour = np.array(balance), None if mean is None else np.array(mean)
 
-    def update(self, pixels: np.ndarray, is_further_part: bool = False) -> None:
-        """Adapts to one measurement's frames: `(T, H, W)`, or with colours or Bayer planes last.
-
-        A measurement has one scale, so the highlights of its further parts count from the next one on.
-        """
+    def update(self, pixels: np.ndarray) -> None:
+        """Adapts to one measurement's frames: `(T, H, W)`, or with colours or Bayer planes last."""
         if self.is_adaptive:
-            self.adapt(sample_of(pixels), is_further_part)
+            self.adapt(sample_of(pixels))
 
-    def adapt(self, sample: np.ndarray, is_further_part: bool = False) -> None:
+    def adapt(self, sample: np.ndarray) -> None:
         """Does the second half of `update`, given `sample_of` frames that may lie on another machine."""
         is_colour = sample.shape[1] == 3
-        if is_colour and self.settings.white_balance == "auto" and not is_further_part:
+        if is_colour and self.settings.white_balance == "auto":
             self._follow_colour(sample[0])
         highlights = float(np.max(sample * (self.balance if is_colour else self.balance[1])))
         if self.settings.scale == "auto" and 0 < highlights < math.inf:
-            highlights = max(highlights, self._late_highlights)
-            self._late_highlights = highlights if is_further_part else 0.0
-            if not is_further_part:
-                self._follow_highlights(highlights)
+            self._follow_highlights(highlights)
 
     def encode(self, frames: np.ndarray, depth: int = 8) -> np.ndarray:
         """Maps `(T, H, W)` or `(T, H, W, 3)` to uint8, or with a `depth` of 16 to uint16."""

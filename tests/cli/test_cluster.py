@@ -22,8 +22,8 @@ from subframes.imaging.recordings.raw.stored_camera import store_camera
 
 CAMERA = Camera(make_mask((8, 32, 48)), bayer="GRBG", order="alternate")
 LATER_CAMERA = Camera(make_mask((8, 32, 48), seed=1), bayer="GRBG", black=50, fps=15)
-COUNT, CHANGE, GAP = 140, 100, range(44, 47)
-VIDEO = ("--white-balance", "auto", "--show-time")
+COUNT, CHANGE, GAP = 200, 100, range(44, 47)
+VIDEO = ("--white-balance", "auto", "--show-time", "--method", "gap-tv", "--steps", 2, "--threads", 1)
 # Loaded by a worker. It dies in the midst of its work, once `fuse` names a journal that holds a resume point.
 DOOM = """
 import os
@@ -102,7 +102,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    """`raw/`, with a gap, changing light and a second run with another camera; and a local video of it."""
+    """`raw/`, of two runs with different cameras, each with a gap and changing light; and a local video."""
     folder, scene = tmp_path_factory.mktemp("archive"), scene_frames(80, colour=True)
     for run, camera, sequences in [("a", CAMERA, range(CHANGE)), ("b", LATER_CAMERA, range(COUNT - CHANGE))]:
         raw, stored = RecordingFolder(folder / "raw", describe_segment), store_camera(camera, "u2")
@@ -135,7 +135,7 @@ def test_a_lost_worker_changes_nothing(cluster, archive, tmp_path):
     options = ("-o", "x.mp4", *VIDEO, "--scheduler", cluster.address)
     result = subframes("reconstruct", archive / "raw", *options, cwd=tmp_path)
     assert cluster.workers[0].wait(1) == -9
-    assert f"Wrote {8 * (COUNT - len(GAP))} frames" in result.stdout
+    assert f"Wrote {8 * (COUNT - 2 * len(GAP))} frames" in result.stdout
     assert_same(tmp_path / "x.mp4", archive / "local.mp4")
     assert len({line.get("display_scale") for line in json_lines(tmp_path / "x.mp4.jsonl")}) > 3
 

@@ -65,15 +65,6 @@ def test_the_scale_rises_no_further_than_it_must_and_follows_dusk_slowly():
     assert (dusk[1:] / dusk[:-1]).min() > 0.99 and dusk[-1] == pytest.approx(12)
 
 
-def test_a_highlight_in_a_further_part_counts_from_the_next_measurement():
-    display, frames = automatic(), np.ones((2, 4, 4))
-    display.update(frames)
-    display.update(50 * frames, is_further_part=True)
-    assert display.scale == pytest.approx(1.2)
-    display.update(frames)
-    assert display.scale == pytest.approx(60)
-
-
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_nonsense_leaves_the_scale_alone(value):
     display, frames = automatic(), np.ones((2, 4, 4))
