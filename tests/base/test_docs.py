@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import run_nodes
+from manual import blocks_in
 
 from subframes import make_mask
 
@@ -15,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def python_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    return "\n".join(blocks_in(page, "python"))
 
 
 def test_the_api_example():
@@ -23,7 +24,7 @@ def test_the_api_example():
 
 
 def test_the_example_nodes(folder):
-    (folder / "from_the_docs.py").write_text(python_of("graphs.md").replace("range(90)", "range(3)"))
+    (folder / "from_the_docs.py").write_text(python_of("node-api.md").replace("range(90)", "range(3)"))
     np.save(folder / "mask.npy", make_mask((8, 256, 256)))
     nodes = {"a": {"type": "from_the_docs:MySensor"}, "b": {"type": "reconstruct", "input": "a"}}
     assert (
