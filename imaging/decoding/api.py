@@ -83,7 +83,7 @@ def reconstruct(measurements: Any, camera: Camera | None = None, **settings: Any
     if hasattr(measurements, "read") and hasattr(measurements, "camera"):
         stream, count = measurements.read(), len(measurements)
         if camera is not None and camera is not measurements.camera:
-            stream = (Measurement(*item[:6]) for item in stream)
+            stream = (item._replace(camera=None) for item in stream)
         camera = _checked_camera(camera or measurements.camera)
     else:
         camera, stack = _checked_camera(camera), _numbers(measurements)

@@ -20,7 +20,6 @@ from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.tracking.planes import channels_of, planes_of, planes_to_track
-from subframes.imaging.tracking.planes import is_rgb as is_rgb
 from subframes.imaging.tracking.state import CameraState, WrongMaskError
 from subframes.imaging.tracking.tracker import Tracker
 from subframes.process import available_cores
@@ -181,8 +180,7 @@ class Decoder:
             self._pool.close()
 
     def _brings_camera(self, measurement: Measurement) -> Camera | None:
-        camera = getattr(measurement, "camera", None)
-        return None if camera is self.camera else camera
+        return None if measurement.camera is self.camera else measurement.camera
 
     def _started_tracker(self) -> Tracker:
         if not self._tracker:
