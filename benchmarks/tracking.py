@@ -81,7 +81,9 @@ def live(fps):
             wanted, _ = live_scores(folder, steady, length, fps)
             got, state = live_scores(folder, rig, length, fps, killed)
             good, own = np.mean([(wanted[n], got[n]) for n in wanted.keys() & got.keys()], axis=0)
-            print(f"| {label} | {good:.2f} dB | {own:.2f} dB | {good - own:.2f} | 1.5 | {state} |", flush=True)
+            print(
+                f"| {label} | {good:.2f} dB | {own:.2f} dB | {good - own:.2f} | 1.5 | {state} |", flush=True
+            )
 
 
 def drift():
