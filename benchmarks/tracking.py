@@ -3,8 +3,8 @@
     python benchmarks/tracking.py [live] [drift] [cost]
 
 live   A live graph on a piezo rig whose mask drifts by 2 pixels and which loses frames. Its capture and its
-       `reconstruct` node are killed on the way, and then the whole graph is started again. Each time, its last
-       measurements are scored against those of a graph on a steady rig. The target is a loss under 1.5 dB.
+       `reconstruct` node are killed on the way, and then the whole graph is started again. Each time, its
+       last measurements are scored against a steady rig's. The target is a loss under 1.5 dB.
 drift  The loss for several rigs and drifts, with tracking and without. The target is under 1.5 dB, and on a
        steady rig under 0.05 dB.
 cost   The tracker's CPU time as a share of the solver's. The target is under 5%.
@@ -41,7 +41,7 @@ def filmed(simulator, count, first=0):
 
 
 def live_scores(folder, rig, exposures, fps, kills=()):
-    """Runs a live graph up to that exposure. Returns the PSNR of its last ones by their number, and a state."""
+    """Runs a live graph for so many exposures. Returns the last ones' PSNR by number, and the state."""
     simulator = simulator_of(rig)
     count = exposures - len(rig.get("lost", []))
     config = {

@@ -118,7 +118,7 @@ class Reconstruct(Node):
         else:
             tracked = self._decoder.track(measurement_of(message))
             solution = self._decoder.solve(tracked)
-        show_state(tracked.notes, outputs)
+        show_state(tracked, self._decoder.camera, outputs)
         outputs.note(**tracked.notes | {"method": solution.method})
         for result, port in enumerate(self.context.outputs):
             for part in range(self.output.parts):

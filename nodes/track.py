@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from subframes.errors import SettingError
-from subframes.imaging.decoding.decoder import Decoder
+from subframes.imaging.camera.model import Camera
+from subframes.imaging.decoding.decoder import Decoder, count_of
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.tracking.state import CameraState
@@ -51,9 +49,9 @@ def measurement_of(message: Message) -> Measurement:
     return Measurement(sequence, host_ns, monotonic_ns, sensor_seconds, notes, message.data)
 
 
-def show_state(notes: Mapping[str, Any], outputs: Outputs) -> None:
+def show_state(tracked: Measurement, camera: Camera, outputs: Outputs) -> None:
     """Puts a tracked measurement's state into the graph's status, and its fault into the graph's health."""
-    state = CameraState.from_notes(notes)
+    state = CameraState.from_notes(tracked.notes)
     assert state
     outputs.report(state.fault and f"the mask does not fit: {state.fault}", "mask")
     pose = state.pose
@@ -63,6 +61,9 @@ def show_state(notes: Mapping[str, Any], outputs: Outputs) -> None:
         drift_columns=pose.shift[1],
         drift_degrees=pose.rotation or None,
         drift_scale=None if pose.scale == 1 else pose.scale,
+        phase=(state.position - count_of(tracked.sequence, tracked.notes)) % camera.period
+        if camera.period > 1
+        else None,
         black=state.black and state.black[0],
         white=state.white and state.white[0],
     )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from subframes.yaml_document import Document
@@ -64,6 +64,6 @@ def _sweeps(document: Document, source: dict[str, Any]) -> bool:
     camera = {"file": section} if isinstance(section, str) else section if isinstance(section, dict) else {}
     # All hosts must plan the same nodes, and some may lack the camera file.
     if "order" not in camera and isinstance(camera.get("file"), str) and "hosts" not in document.content:
-        with suppress(ValueError):  # The camera's own reader says what is wrong with its file.
-            camera = Document(document.folder / os.path.expanduser(camera["file"])).content
+        with suppress(ValueError, RuntimeError):  # The camera's own reader says what is wrong with its file.
+            camera = Document(document.folder / Path(camera["file"]).expanduser()).content
     return camera.get("order") == "alternate"

@@ -139,7 +139,7 @@ class Decoder:
         state = CameraState.from_notes(measurement.notes)
         if state is None:
             counts = planes_to_track(measurement.data, self.camera)
-            state = self._started_tracker().update(counts, _count_of(measurement.sequence, measurement.notes))
+            state = self._started_tracker().update(counts, count_of(measurement.sequence, measurement.notes))
         if state.fault and not self._is_live:
             raise WrongMaskError(measurement.sequence, state.fault)
         return measurement._replace(notes=measurement.notes | state.as_notes())
@@ -147,7 +147,7 @@ class Decoder:
     def resume(self, sequence: int, notes: Mapping[str, Any]) -> None:
         """Goes on from the sidecar line of an earlier measurement, if that holds a state."""
         if state := CameraState.from_notes(notes):
-            self._started_tracker().resume(state, _count_of(sequence, notes))
+            self._started_tracker().resume(state, count_of(sequence, notes))
 
     def solve(self, tracked: Measurement) -> Solution:
         """Solves in this thread, and leaves the result to be written straight to where it is wanted."""
@@ -205,6 +205,6 @@ def numbered(frames: Iterable[np.ndarray], camera: Camera) -> Iterator[Measureme
         yield Measurement(sequence, 0, 0, sequence / camera.fps, {}, data)
 
 
-def _count_of(sequence: int, notes: Mapping[str, Any]) -> int:
+def count_of(sequence: int, notes: Mapping[str, Any]) -> int:
     """A number that steps with the mask's cycle. A stream that has been renumbered notes it as `cycle`."""
     return int(notes.get("cycle", sequence))

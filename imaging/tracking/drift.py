@@ -160,7 +160,7 @@ def _pose_columns(down: np.ndarray, across: np.ndarray, fit: Fit) -> np.ndarray:
     size = np.array(fit.sampler.camera.size)
     places = (fit.sample.corners + (BLOCK - size) / 2) / _reach(size)
     row, column = places.T.astype(np.float32)[..., None, None]
-    return np.stack([down, across, column * down - row * across, row * down + column * across])
+    return np.stack([down, across, row * across - column * down, row * down + column * across])
 
 
 def _reach(size: tuple[int, int] | np.ndarray) -> float:

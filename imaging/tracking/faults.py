@@ -102,7 +102,8 @@ def lit_subframes(fit: Fit) -> LitSubframes | None:
     columns = fit.sampler.mask_cells(patterns, fit.sample.corners, fit.pose).swapaxes(0, 1)
     change, _ = fit.regress(columns, np.full(length, float(length)))
     weights = 1 + change - change.mean()
-    lit = np.flatnonzero(weights > weights.max() / 2)
+    if not (lit := np.flatnonzero(weights > weights.max() / 2)).size:
+        return None
     level, is_dark = weights[lit].mean(), np.ones(length, bool)
     is_dark[lit[0] : lit[-1] + 1] = False
     if weights[-1] > level / 4 and weights[0] > level / 4:
@@ -144,13 +145,14 @@ def is_refuted(fit: Fit) -> bool:
     """Whether the mask's texture is surely missing from a measurement that should have it."""
     as_stated = fit.contrast.value[0] + 3 * fit.contrast.error[0]
     free = fit.free_contrast.value[0] + 2.5 * fit.free_contrast.error[0]
-    if as_stated > LEAST_CONTRAST or fit.telling_blocks < _LEAST_TELLING:
+    # Sums that wrap round can make any contrast, also one far above 1.
+    if LEAST_CONTRAST < as_stated < 2 or fit.telling_blocks < _LEAST_TELLING:
         return False
     if fit.plain_contrast.value[0] + fit.plain_contrast.error[0] > LEAST_CONTRAST:
         return False
     if fit.trace < -SIGNIFICANT:
         return True
-    return (free < LEAST_CONTRAST and _has_scene(fit)) or (fit.trace < 3 and _is_loud(fit))
+    return (free < LEAST_CONTRAST and _has_scene(fit)) or (fit.trace < SIGNIFICANT and _is_loud(fit))
 
 
 def cause_of(fit: Fit, counts: np.ndarray, brightness: np.ndarray, follows: bool) -> str:
@@ -170,6 +172,12 @@ def cause_of(fit: Fit, counts: np.ndarray, brightness: np.ndarray, follows: bool
         return f"its rows seem to be {length} than they were read; check the width and the `stride`"
     if cause := wrapped_sums(fit):
         return cause
+    values = fit.sample.counts
+    fills_a_byte = (
+        _step(fit) == 1 and values.max() < 256 and min(np.mean(values < 32), np.mean(values >= 224)) > 0.04
+    )
+    if fills_a_byte and _is_loud(fit):
+        return _NOISE
     return _FAINT if fit.trace > SIGNIFICANT else _FOREIGN if _has_scene(fit) else _NOISE
 
 

@@ -31,7 +31,9 @@ _MOST_KNOTS = 16
 _SMOOTH_SHARE = 0.25
 _HALF_CYCLES = np.linspace(0.05, 2, 16)
 _POOLING_PIXELS = 8
-_PULSE_LEAD = 1.0
+_FEW_CELLS = 32
+# One sine fits a wheel nearly as well as each cell's own best pulse does. This is the log of that ratio.
+_PULSE_LEAD = 0.4
 _SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
 # The evidence against the present phase is summed, less an allowance for each pair (Page's CUSUM). The limit
 # is the higher one in a scene that has long moved without telling anything.
@@ -44,6 +46,7 @@ class PhaseFinder:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
         self._last: tuple[int, np.ndarray, np.ndarray] | None = None
+        self._centre = np.full(2, np.inf)
         self._doubt = 0.0
         self._usual_evidence = _SURE
         self._may_rest = False
@@ -97,7 +100,15 @@ class PhaseFinder:
         moving = 4 * len(changed)
         change = _without_flicker(change, codes * still, moving)
         quarters = CELL * np.indices((2, 2)).reshape(2, -1).T * (not camera.bayer)
-        return _meeting_end(change, codes[:, :moving], (changed[:, None] + quarters).reshape(-1, 2))
+        places, energy = (changed[:, None] + quarters).reshape(-1, 2), dot(change, change).astype(float)
+        if not 0 < energy.sum() < np.inf:
+            return 0.0
+        # The few cells of one small object share their part of the mask, and so can all be wrong together.
+        # They can be so again and again, until the object has moved on.
+        is_wide, centre = energy.sum() ** 2 > _FEW_CELLS * (energy @ energy), energy @ places / energy.sum()
+        has_stayed, self._centre = np.linalg.norm(centre - self._centre) < BLOCK, centre
+        most = _MOST_EVIDENCE if is_wide else _MOST_FROM_FEW_CELLS / (2 if has_stayed else 1)
+        return float(np.clip(_meeting_end(change, codes[:, :moving], places, is_wide), -most, most))
 
 
 def _changed_blocks(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
@@ -128,12 +139,10 @@ def _without_flicker(change: np.ndarray, lit_codes: np.ndarray, moving: int) -> 
     )
 
 
-def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray) -> float:
+def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray, is_wide: bool) -> float:
     """Fits each cell `(N, 16)` with each of a set of courses in time, through its `codes` `(K, N, 16)`."""
-    if not (scale := float(np.abs(change).max())) > 0:
-        return 0.0
-    change = change / scale
-    energy = dot(change, change)
+    change = change / np.abs(change).max()
+    energy, means = dot(change, change), cell_means(change)
     change, codes = (x * _SMOOTH_SHARE + detail(x) * (1 - _SMOOTH_SHARE) for x in (change, codes))
     codes, (courses, products) = np.ascontiguousarray(codes.swapaxes(0, 1)), _courses(len(codes))
     shared = (codes @ change[..., None])[..., 0] @ courses.T
@@ -141,37 +150,58 @@ def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray) -> f
     amplitudes = shared / (grams @ products.T + float32(1e-3))
     left = np.maximum(1 - amplitudes * shared / (dot(change, change)[:, None] + float32(1e-12)), 0) + 1e-3
     likelihoods, weights, count = 1 / (left * left * left), np.sqrt(energy), len(_HALF_CYCLES)
-    from_first, from_last = slice(0, count), slice(count, 2 * count)
+    from_first, from_last, pulses = slice(0, count), slice(count, 2 * count), slice(2 * count, None)
 
     # A wheel or a vibration may be nearly back where it was at the far end too. One frequency then fits all
     # cells. It tells the ends apart, unless it vanishes at both.
     misfits = np.log(left[:, : 2 * count])
-    totals = weights @ misfits
-    best_first, best_last = totals[from_first].argmin(), count + totals[from_last].argmin()
-    # The few cells of one small object share their part of the mask, and so can all be wrong together.
-    most = _MOST_EVIDENCE if energy.sum() ** 2 > 32 * (energy @ energy) else _MOST_FROM_FEW_CELLS
-    periodic = _in_errors((misfits[:, best_first] - misfits[:, best_last]) * weights)
-    if np.abs(courses[best := totals.argmin(), [0, -1]]).max() < 0.5:
-        pulse = np.log(left[:, 2 * count :].min(axis=1))
-        if most == _MOST_EVIDENCE and weights @ (misfits[:, best] - pulse) < _PULSE_LEAD * weights.sum():
+    best = (totals := weights @ misfits).argmin()
+    difference = misfits[:, totals[from_first].argmin()] - misfits[:, count + totals[from_last].argmin()]
+    if np.abs(courses[best, [0, -1]]).max() < 0.5:
+        lead = weights @ (misfits[:, best] - np.log(left[:, pulses].min(axis=1))) / weights.sum()
+        if is_wide and lead < _PULSE_LEAD:
             return 0.0
-    elif abs(periodic) > _SURE:
-        return float(np.clip(periodic, -most, most))
+    elif abs(periodic := _in_errors(difference * weights)) > _SURE and (
+        is_wide or _HALF_CYCLES[best % count] > 1
+    ):
+        return periodic
+
     slow_first = (1 / (1 + np.arange(count) / 2)).astype(float32)
     ratios = (likelihoods[:, from_last] @ slow_first) / (likelihoods[:, from_first] @ slow_first)
-
-    # A small, fast object lights each cell only briefly. But where the exposures meet, the place that it has
-    # left lies beside the place that it has reached, and the two changes cancel.
-    chances = likelihoods[:, 2 * count :] / likelihoods[:, 2 * count :].sum(axis=1, keepdims=True)
-    ends = (chances * amplitudes[:, 2 * count :]) @ courses[2 * count :, [0, -1]]
+    chances = likelihoods[:, pulses] / likelihoods[:, pulses].sum(axis=1, keepdims=True)
     row, column = (np.square(x[:, None] - x) for x in places.T.astype(float32) / _POOLING_PIXELS)
-    at_first, at_last = energy @ np.square(np.exp(-0.5 * np.minimum(row + column, 40)) @ ends) + 1e-20
-    pooled = 1.2 * np.clip(np.log(at_first / at_last), -2, 2)
-    return float(np.clip(_in_errors(np.log(ratios) * weights) + pooled, -most, most))
+    ends = (chances * amplitudes[:, pulses]) @ courses[pulses, [0, -1]]
+    times = chances @ (
+        courses[pulses] @ np.linspace(-1, 1, courses.shape[1]) / (courses[pulses].sum(axis=1) + 1e-6)
+    )
+    evidence = _in_errors(np.log(ratios) * weights) + _by_cancelling(ends, energy, row + column)
+    return evidence + _by_trail(times, means, energy, row + column) * (0.4 if is_wide else 1)
+
+
+def _by_cancelling(ends: np.ndarray, energy: np.ndarray, distances: np.ndarray) -> float:
+    """Where the exposures meet, the place that an object has left lies beside the one that it has reached.
+
+    So at that end, the cells' changes `(N, 2)` cancel in a wide blur. `distances` are squared.
+    """
+    at_first, at_last = energy @ np.square(np.exp(-0.5 * np.minimum(distances, 40)) @ ends) + 1e-20
+    return 1.2 * float(np.clip(np.log(at_first / at_last), -2, 2))
+
+
+def _by_trail(times: np.ndarray, means: np.ndarray, energy: np.ndarray, distances: np.ndarray) -> float:
+    """A small, fast object leaves a trail in each exposure, and the two have opposite signs in the change.
+
+    The nearer a cell lies to the other trail, the nearer in time to the meeting it was lit.
+    """
+    is_opposite = np.outer(np.sign(means), means) < -0.25 * np.abs(means).max()
+    nearness, share = (
+        -np.sqrt(np.where(is_opposite, distances, 16).min(axis=1).clip(0, 16)),
+        energy / energy.sum(),
+    )
+    return _in_errors(share * (times - share @ times) * (nearness - share @ nearness))
 
 
 def _in_errors(votes: np.ndarray) -> float:
-    return float(votes.sum() / (np.sqrt(votes @ votes) + 1e-20))
+    return float(votes.sum() / (np.sqrt(votes @ votes) + 1e-6))
 
 
 @cache

@@ -28,6 +28,8 @@ _SPREAD_BLOCKS, _LIT_BLOCKS = 48, 96
 # Below this relative spread, a mask's sum is as good as the same at every pixel.
 _LEAST_MASK_TEXTURE = 0.01
 _LARGEST_TILE = 32
+# The squares of larger values would overflow. The comparison also leaves out NaN.
+_MOST_COUNTS = 1e15
 
 
 @dataclass
@@ -115,7 +117,7 @@ class Sampler:
     def take(self, counts: np.ndarray, corners: np.ndarray) -> Sample:
         """`counts` is `(planes, buckets, H, W)`."""
         camera, values = self.camera, self.count_cells(counts, corners)
-        is_sound = np.isfinite(values @ np.ones(CELL_PIXELS, float32))
+        is_sound = cell_means(np.abs(values)) < _MOST_COUNTS
         values[~is_sound] = 0
         if camera.bad_pixels is not None:
             is_sound &= ~self.cells(blocks_at(camera.bad_pixels, corners, BLOCK)).any(axis=-1)

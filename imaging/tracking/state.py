@@ -21,7 +21,7 @@ class Pose(NamedTuple):
     shift: tuple[float, float] = (0.0, 0.0)
     """Pixels, down and to the right."""
     rotation: float = 0.0
-    """Degrees, clockwise on the picture."""
+    """Degrees, anticlockwise on the picture."""
     scale: float = 1.0
     sharpness: float = 0.0
     """How the mask is interpolated: 0 is linear, which suits hard edges, and 1 is a windowed sinc."""

@@ -199,7 +199,7 @@ class Tracker:
             ).trace > SIGNIFICANT:
                 found = drift.refined(near, fit.pose)
                 # Among a thousand shifts, one matches a smooth mask somewhat by chance.
-                is_convincing = _is_good(found) or found.explained > 0.5
+                is_convincing = (_is_good(found) or found.explained > 0.5) and found.trace > -fit.trace
                 if is_convincing and found.advantage_over(best) > SIGNIFICANT and found.improves_on(best):
                     best = found
             if best is not fit and _is_good(best):
@@ -213,7 +213,8 @@ class Tracker:
                 return "wrong", self._cause
             return "wrong", faults.cause_of(fit, counts, brightness, self._follows)
         if not is_even and fit.trace < SIGNIFICANT:
-            return "unknown", _TOO_DARK
+            cause = faults.wrapped_sums(fit) if self._checks else None
+            return ("wrong", cause) if cause else ("unknown", _TOO_DARK)
         if self._checks and (cause := self._other_fault(fit)):
             return "wrong", cause
         return ("unknown", _TOO_EVEN) if is_even else ("fits", None)

@@ -23,7 +23,7 @@ _VALUES_AT_A_TIME = 2**19
 def displacements(pose: Pose, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """How far the mask has moved at each of the sensor's `points`, `(N, 2)` as row and column."""
     angle = np.radians(pose.rotation)
-    back = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / pose.scale
+    back = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / pose.scale
     from_centre = points - (np.array(size) - 1) / 2
     return from_centre - (from_centre - pose.shift) @ back
 

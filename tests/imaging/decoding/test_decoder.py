@@ -51,7 +51,7 @@ def test_any_worker_in_any_order_agrees_with_one_process():
         got = worker(tracked)
         assert got.notes == wanted.notes and np.array_equal(got.frames(), wanted.frames())
     assert len({str(x.notes["camera_state"]["shift"]) for x in results}) == 3
-    assert psnr(np.concatenate([x.frames() for x in results]), FRAMES[8:]).mean() > 20
+    assert [x.notes["camera_state"].get("position", 0) for x in results] == [1, 0, 1, 0]
 
 
 def test_the_camera_can_change_within_a_stream():

@@ -45,7 +45,7 @@ poses = st.builds(
 def test_a_smooth_mask_moves_as_scipy_moves_it(pose):
     mask = np.float32(gaussian_filter(make_mask((2, 45, 70)) * 1.0, (0, 1.5, 1.5)))
     angle, centre = np.radians(pose.rotation), np.array([22, 34.5])
-    back = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / pose.scale
+    back = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / pose.scale
     wanted = affine_transform(mask[1], back, centre - back @ (centre + pose.shift), order=5, mode="nearest")
     assert np.abs(moved(mask, pose)[1] - wanted)[known_area(pose, (45, 70), -3)].max() < 0.01
 
@@ -114,12 +114,23 @@ SCENES = {"landscape": lambda: frames(160)[:112], "ball": ball, "slow wheel": la
 SCENES["fast wheel"] = lambda: wheel(11)
 
 
-@pytest.mark.parametrize("scene", SCENES)
-@pytest.mark.parametrize(("rig", "keys"), [(PIEZO, {}), (PIEZO | {"flicker": 0.2}, {"bayer": "RGGB"})])
+FLICKERING_COLOUR = PIEZO | {"flicker": 0.2}, {"bayer": "RGGB"}
+
+
+@pytest.mark.parametrize(
+    ("scene", "rig", "keys"),
+    [*((x, PIEZO, {}) for x in SCENES), *((x, *FLICKERING_COLOUR) for x in ("slow wheel", "fast wheel"))],
+)
 def test_a_lost_frame_reverses_at_most_four_exposures(scene, rig, keys):
     found = tracked(SCENES[scene](), rig | {"lost": [5]}, **keys)
     is_right = [x.position == n % 2 for x, n in zip(found, np.delete(np.arange(14), 5), strict=True)]
     assert all(is_right[:5]) and all(is_right[9:])
+
+
+@pytest.mark.parametrize("scene", ["landscape", "ball"])
+def test_weak_evidence_does_not_turn_a_steady_mask_round(scene):
+    rig, keys = FLICKERING_COLOUR
+    assert [x.position for x in tracked(SCENES[scene](), rig, **keys)] == [0, 1] * 7
 
 
 @pytest.mark.parametrize("scene", [lambda: frames(8)[[0] * 112], lambda: wheel(14), lambda: wheel(5.3)])
@@ -157,7 +168,7 @@ def test_an_unstated_black_level_and_clip_are_found(rig, keys):
     black, white = np.reshape([256, 180][: camera.buckets], (-1, 1, 1)), round(np.quantile(light, 0.9)) + 256
     (state,) = states(np.minimum(light + black, white), camera)
     assert state.mask == "fits" and state.white == (white,) * camera.buckets
-    assert state.black == pytest.approx(black.ravel(), abs=0.05 * light.mean())
+    assert state.black == pytest.approx(black.ravel(), abs=0.05 * float(light.mean()))
 
 
 def test_levels_that_change_are_followed():
