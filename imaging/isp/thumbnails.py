@@ -26,6 +26,8 @@ def downsampled(frames: np.ndarray, are_planes: bool = False) -> np.ndarray:
 
 def measurement_thumbnail(measurement: np.ndarray, camera: Camera) -> np.ndarray:
     """Returns a small grey or RGB picture of its signal. Two buckets lie side by side."""
+    if measurement.shape == (*camera.size, 3):
+        return camera.signal_of(downsampled(measurement[None])[0])
     buckets = measurement.reshape(camera.buckets, *camera.size)
     if not camera.bayer:
         return np.hstack(list(camera.signal_of(downsampled(buckets))))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from subframes.errors import InputError, error_key
+from subframes.errors import error_key
 from subframes.imaging.files.inputs import InputSettings, open_input
 from subframes.nodes.capture.playback import Playback, PlaybackParams
 from subframes.nodes.specs import camera_of, measurement_spec
@@ -21,12 +21,10 @@ class CaptureFile(Playback):
     def describe(self) -> Spec:
         with error_key("path"):
             opened = open_input(self.params.path, self.context.config["camera"], self.params, one_camera=True)
-            if opened.is_rgb:
-                raise InputError(f"{self.params.path}: is RGB, which only `subframes reconstruct` decodes")
         self.context.planned["pass_length"] = opened.length
-        return measurement_spec(
-            opened.camera, opened.dtype, None if self.params.loop else opened.length, opened.meta
-        )
+        length = None if self.params.loop else opened.length
+        spec = measurement_spec(opened.camera, opened.dtype, length, opened.meta)
+        return spec.replace(shape=opened.frame_shape) if opened.is_rgb else spec
 
     def start(self) -> None:
         self._input = open_input(self.params.path, camera_of(self.output), self.params)

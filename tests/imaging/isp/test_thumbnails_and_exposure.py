@@ -49,6 +49,9 @@ def test_thumbnails_keep_colours_and_buckets_apart():
     frames = np.broadcast_to(np.float32([1, 2, 3]), (2, 5, 8, 3))
     picture = measurement_thumbnail(camera.counts_of(camera.forward(frames)), camera)
     assert picture.shape == (3, 8, 3) and (picture == [2, 4, 6]).all()
+    assert np.array_equal(
+        measurement_thumbnail(frames[0], Camera(np.ones((2, 5, 8)), black=1)), frames[0] - 1
+    )
     assert downsampled(np.zeros((2, 1080, 1920, 3), np.uint8)).shape == (2, 360, 640, 3)
 
 
