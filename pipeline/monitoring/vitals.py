@@ -17,8 +17,9 @@ JOB_LINK = 3  # The id of the link whose oldest entry is in hand, or 0.
 JOBS = 4  # Messages and gaps that were dealt with or captured.
 CAPTURED, PROCESSED, DROPPED = 5, 6, 7  # In sequence numbers.
 BUSY_NS, LONGEST_NS = 8, 9
-_RESUME_NS, _RESUME_PART, _RESUME_SEQUENCE = 10, 11, 12
-_SAMPLES, _RING = 13, 14
+IS_FINISHING = 10
+_RESUME_NS, _RESUME_PART, _RESUME_SEQUENCE = 11, 12, 13
+_SAMPLES, _RING = 14, 15
 _RING_LENGTH = 512
 
 Sample = tuple[float, float, float]

@@ -61,7 +61,7 @@ class ChildProcess:
 
     def is_computing(self) -> bool:
         """Whether its main thread runs or waits for a core, rather than for a disk, a lock or a signal."""
-        return self._stat()[0] == b"R"
+        return not self.is_gone and self._stat()[0] == b"R"
 
     def wait(self) -> None:
         self._process.wait()

@@ -10,7 +10,8 @@ from subframes.logs import log
 from subframes.pipeline.graph.model import NodePlan
 from subframes.pipeline.monitoring import vitals
 from subframes.pipeline.monitoring.stats import RunStats
-from subframes.pipeline.supervisor.pool import START_SECONDS, WorkerPool
+from subframes.pipeline.supervisor.policy import START_SECONDS
+from subframes.pipeline.supervisor.pool import WorkerPool
 from subframes.pipeline.supervisor.replica import Replica, State
 
 LOSS_SECONDS = 60.0
@@ -76,6 +77,8 @@ class Health:
     def _is_stalled(self, replica: Replica, was_stalled: bool) -> bool:
         """Whether it has shown no life for much longer than its work on a message takes."""
         if replica.silence <= _STALL_SECONDS or not replica.worker:
+            return False
+        if replica.worker.vitals.words[vitals.IS_FINISHING]:  # Closing a file may take longer than a message.
             return False
         limit = _STALL_SECONDS if replica.plan.is_restarted else _FILE_STALL_SECONDS
         is_working = replica.worker.vitals.words[vitals.ACTIVITY] == vitals.Activity.WORKING

@@ -17,6 +17,7 @@ from subframes.pipeline.monitoring.stats import DropWarnings, RunStats
 from subframes.pipeline.monitoring.status_server import ReloadSocket, RequestSocket
 from subframes.pipeline.status import Status
 from subframes.pipeline.supervisor.health import Health
+from subframes.pipeline.supervisor.policy import may_begin_capture
 from subframes.pipeline.supervisor.pool import WorkerPool
 from subframes.pipeline.supervisor.reload import Reloader
 from subframes.pipeline.supervisor.replica import State
@@ -113,7 +114,7 @@ class Supervisor:
                 self.stats.seconds = max(0, self.stats.last_activity - self._started_at)
                 warnings.check()
                 on_progress(self.stats)
-            elif pool.may_begin_capture():
+            elif may_begin_capture(pool):
                 self._started_at = time.monotonic()
                 pool.begin_capture()
                 self._notifier.send(READY=1)

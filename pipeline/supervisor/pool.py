@@ -12,15 +12,12 @@ from subframes.errors import InputError, RunError
 from subframes.logs import log
 from subframes.pipeline.graph.model import Graph
 from subframes.pipeline.monitoring.stats import RunStats
-from subframes.pipeline.supervisor.replica import EXIT_SECONDS, MOST_ATTEMPTS, Replica, State
+from subframes.pipeline.supervisor import policy
+from subframes.pipeline.supervisor.replica import EXIT_SECONDS, Replica, State
 from subframes.pipeline.supervisor.wiring import LinkMemory, Wiring
 from subframes.pipeline.transport import control
 from subframes.pipeline.transport.shared_memory import Descriptor
 
-START_SECONDS = 20.0
-"""How long a camera that is recorded raw waits for the other nodes to start."""
-# Once capture has ended, a node that cannot be brought back must not hold the run up for ever.
-_MOST_FAILURES_AT_THE_END, _MOST_FAILED_STARTS_AT_THE_END = 8, 2
 # This is enough to remove a file that it has just made, but not to build an engine.
 _ABORT_START_SECONDS = 0.5
 _DRAIN_SECONDS = 30.0
@@ -57,16 +54,6 @@ class WorkerPool:
 
     def replicas_of(self, name: str) -> list[Replica]:
         return [self.replicas[replica_id] for replica_id in self.graph.nodes[name].replica_ids]
-
-    def may_begin_capture(self) -> bool:
-        """Whether every node has started or, beside a raw recorder that is ready, has had its chance to."""
-        missing = {replica.name for replica in self.replicas.values() if replica.state is not State.UP}
-        if not missing:
-            return True
-        ready = [path for path in self.graph.raw_paths if not path & missing]
-        waited = max((min(self.replicas[name].in_state_for for name in path) for path in ready), default=None)
-        have_failed = all(any(x.outage for x in self.replicas_of(name)) for name in missing)
-        return waited is not None and (have_failed or waited > START_SECONDS)
 
     def begin_capture(self) -> None:
         self.is_capturing = True
@@ -178,7 +165,7 @@ class WorkerPool:
         if not worker.is_gone:
             if hang := replica.watch(elapsed):
                 self._fail(replica, RunError(f"node `{replica.replica_id}` {hang}"))
-            elif self.is_stopping and self._will_not_start(replica):
+            elif self.is_stopping and policy.will_not_start(self, replica):
                 self._give_up(replica.name, f"node `{replica.replica_id}` never started")
             return
         self._take_events(replica)
@@ -205,7 +192,7 @@ class WorkerPool:
                 # Only an overlapping source is up already, and an outage before the reload is still a gap.
                 is_seamless = successor.state is State.UP and not replica.outage
                 successor.resume = replica.resume and replica.resume._replace(is_seamless=is_seamless)
-            if replica.name in self.graph.nodes and not self._is_being_replaced(replica.name):
+            if replica.name in self.graph.nodes and not self.is_being_replaced(replica.name):
                 for link in self.wiring.inputs_of(replica.name):
                     link.forget_claims()
         self.standby = [replica for replica in self.standby if replica.state is not State.ENDED]
@@ -236,11 +223,11 @@ class WorkerPool:
                     replica.send_wiring()  # It lets go of the old links' memory.
 
     def _check_down(self, replica: Replica) -> None:
-        if self._has_no_work_left(replica):
+        if policy.has_no_work_left(self, replica):
             replica.kill()
-        elif self._is_hopeless(replica):
+        elif policy.is_hopeless(self, replica):
             self._give_up(replica.name, replica.outage or "")
-        elif time.monotonic() >= replica.restart_at and self._may_start(replica):
+        elif time.monotonic() >= replica.restart_at and policy.may_start(self, replica):
             try:
                 worker = replica.launch(self.run)
             except OSError as error:
@@ -286,7 +273,7 @@ class WorkerPool:
             return
         is_current = replica not in self.outgoing
         if not replica.is_wired:
-            if is_current and self._is_being_replaced(replica.name):
+            if is_current and self.is_being_replaced(replica.name):
                 return
             replica.send_wiring()
         if is_current and replica.replica_id in self._to_trigger:
@@ -298,52 +285,15 @@ class WorkerPool:
         self.outgoing.append(replica)
         leaving = [link for link in replica.inputs if link in self.wiring.leaving]
         replica.links_to_drain, replica.is_pending_rollback = [] if replica.plan.observes else leaving, False
-        if (replica.state is State.UP and replica.is_wired) or _must_drain(replica):
+        if (replica.state is State.UP and replica.is_wired) or policy.must_drain(replica):
             replica.restart_at = 0
             replica.send(control.RETIRE, [link.id for link in replica.links_to_drain])
         elif not replica.is_over:
             replica.kill()
             replica.release_other_replicas()
 
-    def _is_being_replaced(self, name: str) -> bool:
+    def is_being_replaced(self, name: str) -> bool:
         return any(replica.name == name for replica in self.outgoing)
-
-    def _may_start(self, replica: Replica) -> bool:
-        if replica.is_pending_rollback and replica.failure:
-            return False
-        if replica in self.outgoing or replica in self.standby:
-            return True
-        # The first replica starts alone, so that the others find its compiled kernels and engines.
-        is_next = replica.number == 0 or self.replicas[replica.name].has_been_ready
-        return is_next and not self._is_being_replaced(replica.name)
-
-    def _has_no_work_left(self, replica: Replica) -> bool:
-        """Whether a replica that is down has nothing left to be started for."""
-        if replica in self.outgoing:
-            return not _must_drain(replica)
-        if replica.plan.is_source:
-            return self.is_stopping
-        if replica.plan.observes:
-            return all(x.state is State.ENDED for x in self.everyone() if not x.plan.observes)
-        has_job = any(
-            x.position_in_hand(replica.number, replica.plan.replicas) is not None for x in replica.inputs
-        )
-        return not has_job and any(other.state is State.ENDED for other in self.replicas_of(replica.name))
-
-    def _is_hopeless(self, replica: Replica) -> bool:
-        if not replica.outage or not all(x.is_over for x in self.everyone() if x.plan.is_source):
-            return False
-        return all(
-            x.failed_starts >= _MOST_FAILED_STARTS_AT_THE_END
-            or x.failures_in_a_row >= _MOST_FAILURES_AT_THE_END
-            for x in self.everyone()
-            if x.name == replica.name and (x.worker or x.failure)
-        )
-
-    def _will_not_start(self, replica: Replica) -> bool:
-        is_late = replica.state is State.STARTING and replica.in_state_for > START_SECONDS
-        has_never_run = not any(x.has_been_ready for x in self.everyone() if x.name == replica.name)
-        return is_late and has_never_run and not self.graph.is_on_raw_path(replica.name)
 
     def _give_up(self, name: str, cause: str) -> None:
         log.error("gave up on a node", node=name, cause=cause)
@@ -357,33 +307,12 @@ class WorkerPool:
         replica.fail(failure)
         if replica.is_pending_rollback:
             return
-        if self._is_fatal(replica, failure):
+        if policy.is_fatal(self, replica, failure):
             raise failure
         self._stats.restarts[replica.name] += 1
         delay = round(replica.restart_at - time.monotonic(), 1)
         log.error("node failed", node=replica.replica_id, cause=str(failure), restart_in_seconds=delay)
 
-    def _is_fatal(self, replica: Replica, failure: InputError | RunError) -> bool:
-        """Nothing is, while some live source can be recorded raw, or once a live graph has been reloaded."""
-        if replica in self.outgoing:
-            return not replica.plan.is_restarted and not self.graph.raw_paths
-        failed = {x.name for x in self.replicas.values() if x.outage}
-        if any(not path & failed for path in self.graph.raw_paths):
-            return False
-        if not self.is_capturing:
-            return True
-        if self.has_reloaded and any(plan.live for plan in self.graph.nodes.values()):
-            return False
-        has_captured = replica.resume or (replica.worker and replica.worker.vitals.resume)
-        is_misconfigured = isinstance(failure, InputError) and replica.plan.is_source and not has_captured
-        return is_misconfigured or not (replica.plan.is_restarted or self.graph.raw_paths)
-
 
 def _new_replicas(wiring: Wiring, name: str) -> list[Replica]:
     return [Replica(wiring, name, number) for number in range(wiring.graph.nodes[name].replicas)]
-
-
-def _must_drain(replica: Replica) -> bool:
-    """Whether it is a raw recorder that is started once more, for what was captured before a reload."""
-    has_data = any(not (link.is_closed and link.is_empty) for link in replica.links_to_drain or ())
-    return replica.plan.is_raw_recorder and has_data and replica.failures_in_a_row <= MOST_ATTEMPTS

@@ -13,7 +13,7 @@ from pathlib import Path
 from subframes.errors import InputError, RunError, suggestion
 from subframes.logs import flush_logs, label_logs, log, show_logs_without_blocking
 from subframes.pipeline.graph.registry import load_node_class
-from subframes.pipeline.monitoring.vitals import Vitals
+from subframes.pipeline.monitoring.vitals import IS_FINISHING, Vitals
 from subframes.pipeline.node import Node, Observer, Source
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.remote.link_node import LinkNode
@@ -81,6 +81,7 @@ def _run_node(config: WorkerConfig, links: WorkerLinks) -> None:
             run_source(node, links)
         else:
             consumer.run()
+        links.vitals.words[IS_FINISHING] = 1
         node.finish()
     finally:
         node.close()

@@ -24,7 +24,7 @@ from helpers import (
 from subframes import InputError, RunError, make_mask
 from subframes.imaging.recordings.raw.index import readable_segments, segment_paths
 from subframes.pipeline.status import find_graphs, reload_graph
-from subframes.pipeline.supervisor import pool
+from subframes.pipeline.supervisor import policy
 
 SOURCE = {"type": "probes:Counter", "live": True, "interval": 0.01, "shape": [32, 48], "kind": "measurements"}
 RAW = {"type": "record.raw", "input": "source", "directory": "raw"}
@@ -87,7 +87,7 @@ def test_it_starts_beside_a_node_that_cannot_and_takes_that_up_later(folder):
 
 
 def test_it_waits_only_so_long_for_a_start_and_a_run_that_lacked_a_node_fails_at_its_end(folder, monkeypatch):
-    monkeypatch.setattr(pool, "START_SECONDS", 0.2)
+    monkeypatch.setattr(policy, "START_SECONDS", 0.2)
     stuck = {"type": "probes:Faulty", "input": "source", "how": "hang at the start", "hang_seconds": 0.5}
     with pytest.raises(RunError, match="`stuck` hung"):
         run_nodes(folder, {"source": SOURCE | {"count": 20}, "raw": RAW, "stuck": stuck})
