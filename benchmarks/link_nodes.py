@@ -58,20 +58,18 @@ class Consumer(Node):
 
 
 class TimedReconstruct(Reconstruct):
-    """Notes how long the solver itself took."""
+    """Notes how long its own work took, up to the moment at which the result is sent."""
 
-    def start(self):
-        from subframes.imaging.solvers.reconstructor import Reconstructor
+    def process(self, message, outputs):
+        send, began = outputs.send, time.perf_counter()
 
-        solve_into = Reconstructor.solve_into
+        def timed(*arguments):
+            outputs.note(solver_seconds=time.perf_counter() - began)
+            send(*arguments)
 
-        def timed(*arguments, **keywords):
-            start = time.perf_counter()
-            solve_into(*arguments, **keywords)
-            self.outputs.note(solver_seconds=time.perf_counter() - start)
-
-        super().start()
-        Reconstructor.solve_into = timed
+        outputs.send = timed
+        super().process(message, outputs)
+        outputs.send = send
 
 
 class Stopwatch(Node):
@@ -97,7 +95,7 @@ class Stopwatch(Node):
 class Silent(Source):
     """A triggered camera whose trigger never comes."""
 
-    live = True
+    live = may_be_idle = True
 
     def describe(self):
         return Spec("measurements", (256, 256), "uint16", rate=30)

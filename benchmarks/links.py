@@ -19,11 +19,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import yaml
-from daemon import PATIENCE, Daemon, write_config
+from daemon import PATIENCE, Daemon, wait_until, write_config
 from link_hosts import between_hosts
 from yardsticks import Report
 
 from subframes import make_mask
+from subframes.pipeline.status import read_status
 
 HERE = Path(__file__).absolute().parent
 MIB = 2**20
@@ -141,6 +142,7 @@ def idle(folder: Path, report: Report, seconds: float = 15) -> None:
     }
     write_config(folder, nodes, mask="mask.npy", bayer="RGGB")
     daemon = Daemon(folder)
+    wait_until(lambda: read_status(daemon.run)["healthy"], "every node to start")
     family = [supervisor := psutil.Process(daemon.process.pid), *supervisor.children()]
 
     def used() -> float:
@@ -148,7 +150,7 @@ def idle(folder: Path, report: Report, seconds: float = 15) -> None:
         threads = [path for x in family for path in Path(f"/proc/{x.pid}/task").glob("*/schedstat")]
         return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
-    time.sleep(1)
+    time.sleep(3)
     before = used()
     time.sleep(seconds)
     percent = 100 * (used() - before) / seconds

@@ -82,8 +82,10 @@ class Outputs:
             merged = self._problems | {key: problem}
             problems = {name: str(text)[:_MAX_PROBLEM] for name, text in merged.items() if text}
             if problems != self._problems and len(problems) <= MAX_PROBLEMS:
-                self._problems = problems
+                before, self._problems = self._problems, problems
                 self._links.vitals.write_report(problems, self._figures)
+                if problems.keys() != before.keys():
+                    self._links.supervisor.ring()
 
     def show(self, **figures: float | str | None) -> None:
         """Puts named numbers or words into the status, until None is shown. Any thread may call it."""

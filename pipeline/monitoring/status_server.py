@@ -53,8 +53,9 @@ class RequestSocket:
 
 
 class ReloadSocket(RequestSocket):
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, on_request: Callable[[], None]) -> None:
         super().__init__(run, "reload")
+        self._on_request = on_request
         self.requests: deque[tuple[list[str] | None, Callable[[str | None], None]]] = deque()
         """The overrides of each, and the function that answers it."""
 
@@ -69,6 +70,7 @@ class ReloadSocket(RequestSocket):
                 isinstance(overrides, list) and all(isinstance(x, str) for x in overrides)
             ):
                 self.requests.append((overrides, partial(self._reply, connection)))
+                self._on_request()
                 return
         connection.close()
 

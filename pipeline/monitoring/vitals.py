@@ -20,7 +20,7 @@ BUSY_NS, LONGEST_NS = 8, 9
 IS_FINISHING = 10
 _RESUME_NS, _RESUME_PART, _RESUME_SEQUENCE = 11, 12, 13
 _SAMPLES, _RING = 14, 15
-_RING_LENGTH = 512
+_RING_LENGTH = 1024  # Only its newer half is read, so the worker cannot overtake the reader.
 
 Sample = tuple[float, float, float]
 """When a sequence number was done, its latency, and the work on it, all in seconds."""

@@ -23,7 +23,7 @@ from subframes.pipeline.supervisor.reload import Reloader
 from subframes.pipeline.supervisor.replica import State
 from subframes.pipeline.supervisor.sd_notify import Notifier
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _BUSY_TICK_SECONDS = 0.25, 0.03
 _DRAIN_SECONDS = 60.0
 # `timeout` signals a process and then its group, and that is one request.
 _SAME_STOP_SECONDS = 0.3
@@ -52,22 +52,26 @@ class Supervisor:
     def stop(self) -> None:
         """Stops the sources and drains the graph. If called again after the log has said so, it gives up."""
         self._wants_stop, self._wants_to_give_up = True, self._may_give_up
+        self._pool.bell.ring()
 
     def reload(self) -> None:
         self._wants_reload = True
+        self._pool.bell.ring()
 
     def on_trigger_signal(self) -> None:
         self._wants_trigger = True
+        self._pool.bell.ring()
 
     def run(self, on_progress: Callable[[RunStats], None] = lambda stats: None) -> RunStats:
         """Returns when every node has finished. Whatever happens, no process is left."""
         pool, selector = self._pool, self._selector
         with ExitStack() as stack:
             stack.enter_context(selector)
+            selector.register(pool.bell, EVENT_READ, pool.bell.clear)
             for request, answer in (("status", self._snapshot), ("trigger", pool.on_trigger_signal)):
                 server = stack.enter_context(closing(RequestSocket(self._run, request)))
                 selector.register(server, EVENT_READ, partial(server.answer, answer))
-            self._reloads = stack.enter_context(closing(ReloadSocket(self._run)))
+            self._reloads = stack.enter_context(closing(ReloadSocket(self._run, pool.bell.ring)))
             selector.register(self._reloads, EVENT_READ, self._reloads.accept)
             if pool.graph.metrics:
                 self._serve_metrics(stack)
@@ -107,9 +111,9 @@ class Supervisor:
             self._check_stop()
             if pool.is_capturing:
                 self._serve_requests()
-            self._health.check()
             # While this process was held up itself, the silence of the others proves nothing.
-            pool.check(min(elapsed, 4 * _TICK_SECONDS))
+            pool.check(min(elapsed, 2 * _TICK_SECONDS))
+            self._health.check()
             if pool.is_capturing:
                 self.stats.seconds = max(0, self.stats.last_activity - self._started_at)
                 warnings.check()
@@ -122,7 +126,8 @@ class Supervisor:
                 self._announce_stop()
                 return
             self._notify()
-            for key, _ in self._selector.select(_TICK_SECONDS):
+            is_steady = pool.is_steady and not (self._wants_stop or self._reloader.is_busy)
+            for key, _ in self._selector.select(_TICK_SECONDS if is_steady else _BUSY_TICK_SECONDS):
                 key.data()
 
     def _serve_requests(self) -> None:

@@ -36,6 +36,9 @@ class WorkerPool:
         self.is_capturing = self.is_stopping = self.has_reloaded = False
         self.given_up: dict[str, str] = {}
         """The nodes that could not be brought back before the end, with the reason."""
+        self.bell = control.Bell()
+        """It makes the supervisor look at once."""
+        self._exiting: set[Replica] = set()
         self._to_trigger: set[str] = set()
 
     @property
@@ -45,6 +48,15 @@ class WorkerPool:
     @property
     def has_ended(self) -> bool:
         return all(replica.state is State.ENDED for replica in self.everyone())
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether no process is coming or going, so that the supervisor can look less often."""
+        now = time.monotonic()
+        return not self._exiting and not any(
+            x.state is State.LEAVING or (x.state is State.DOWN and now < x.restart_at < now + 0.5)
+            for x in self.everyone()
+        )
 
     def everyone(self) -> list[Replica]:
         return [*self.outgoing, *self.replicas.values(), *self.standby]
@@ -173,6 +185,7 @@ class WorkerPool:
             self._fail(replica, RunError(f"node `{replica.replica_id}` {worker.cause_of_death()}"))
         worker.count_into(self._stats)
         self._stop_listening(replica)
+        self._exiting.discard(replica)
         replica.bury()
 
     def _check_outgoing(self, elapsed: float) -> None:
@@ -229,7 +242,7 @@ class WorkerPool:
             self._give_up(replica.name, replica.outage or "")
         elif time.monotonic() >= replica.restart_at and policy.may_start(self, replica):
             try:
-                worker = replica.launch(self.run)
+                worker = replica.launch(self.run, self.bell)
             except OSError as error:
                 self._fail(replica, RunError(f"node `{replica.replica_id}` cannot get a process: {error}"))
                 return
@@ -245,6 +258,7 @@ class WorkerPool:
                 if replica.state is not State.LEAVING:
                     self._handle(replica, event)
         except EOFError:
+            self._exiting.add(replica)
             self._stop_listening(replica)
 
     def _stop_listening(self, replica: Replica) -> None:

@@ -82,8 +82,8 @@ class Replica:
             return True
         return not self.plan.observes and not all(link.is_empty for link in self.inputs)
 
-    def launch(self, run: str) -> WorkerProcess:
-        self.worker = WorkerProcess(self.wiring.graph, self.name, self.number, run, self.resume)
+    def launch(self, run: str, bell: control.Bell) -> WorkerProcess:
+        self.worker = WorkerProcess(self.wiring.graph, self.name, self.number, run, self.resume, bell)
         self.failure, self.is_wired, self.unconfirmed_wirings = None, False, 0
         self._beats = self._jobs = 0
         self._enter(State.STARTING)

@@ -11,7 +11,7 @@ from subframes.pipeline.monitoring import vitals
 from subframes.pipeline.monitoring.stats import RunStats
 from subframes.pipeline.node import Resume
 from subframes.pipeline.supervisor.child import ChildProcess
-from subframes.pipeline.transport.control import ControlChannel
+from subframes.pipeline.transport.control import Bell, ControlChannel
 from subframes.pipeline.transport.shared_memory import Descriptor
 from subframes.pipeline.worker.config import WorkerConfig
 
@@ -21,7 +21,9 @@ _OOM_SCORE = 500
 
 
 class WorkerProcess(ChildProcess):
-    def __init__(self, graph: Graph, name: str, replica: int, run: str, resume: Resume | None) -> None:
+    def __init__(
+        self, graph: Graph, name: str, replica: int, run: str, resume: Resume | None, bell: Bell
+    ) -> None:
         plan = graph.nodes[name]
         self._name, replica_id, niceness = name, plan.replica_ids[replica], _niceness(graph, plan)
         self._counted: Counter[int] = Counter()
@@ -33,7 +35,7 @@ class WorkerProcess(ChildProcess):
         config_file = Descriptor.of_memory("config", config.encode(graph.arrays))
         self.vitals = vitals.Vitals(Descriptor.of_memory("vitals"))
         self.channel, other_end = ControlChannel.create()
-        files = (config_file, graph.arrays.descriptor, self.vitals.descriptor)
+        files = (config_file, graph.arrays.descriptor, self.vitals.descriptor, bell.descriptor)
         gpu = plan.gpus[replica % len(plan.gpus)] if plan.gpus else None
         with other_end:
             super().__init__(

@@ -40,6 +40,22 @@ Event = tuple[str, list[Any], list[Descriptor]]
 """A verb, its arguments, and the descriptors that came with it."""
 
 
+class Bell:
+    """Ends a wait of some process. Ringing never blocks, and is safe in any thread or signal handler."""
+
+    def __init__(self, descriptor: Descriptor | None = None) -> None:
+        self.descriptor = descriptor or Descriptor(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC))
+
+    def fileno(self) -> int:
+        return self.descriptor.number
+
+    def ring(self) -> None:
+        os.eventfd_write(self.descriptor.number, 1)
+
+    def clear(self) -> None:
+        os.eventfd_read(self.descriptor.number)
+
+
 class ControlChannel:
     def __init__(self, end: socket.socket) -> None:
         self._socket = end

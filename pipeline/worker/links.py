@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import select
 import time
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from subframes.pipeline.routing.link_state import LinkState
 from subframes.pipeline.routing.packets import CREDIT, PACKET
 from subframes.pipeline.routing.producer import OutboundQueue, Output
 from subframes.pipeline.transport import control
-from subframes.pipeline.transport.control import ControlChannel
+from subframes.pipeline.transport.control import Bell, ControlChannel
 from subframes.pipeline.transport.mailbox import Mailbox
 from subframes.pipeline.transport.shared_memory import Descriptor, HeaderCopies, Slots
 from subframes.pipeline.worker.config import WorkerConfig, WorkerWiring
@@ -41,8 +40,10 @@ class OutputPort(NamedTuple):
 
 
 class WorkerLinks:
-    def __init__(self, config: WorkerConfig, channel: ControlChannel, vitals: Vitals) -> None:
-        self.channel, self.vitals = channel, vitals
+    def __init__(
+        self, config: WorkerConfig, channel: ControlChannel, vitals: Vitals, supervisor: Bell
+    ) -> None:
+        self.channel, self.vitals, self.supervisor = channel, vitals, supervisor
         self._config, self._words = config, vitals.words
         self.inputs: dict[int, InputPort] = {}
         """By the id of their link."""
@@ -58,23 +59,19 @@ class WorkerLinks:
         self._asked: set[str] = set()
         self._descriptors: dict[int, Descriptor] = {}
         self._mailbox: Mailbox | None = None
-        self._wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.bell = Bell()
         self._poller = select.poll()
-        for descriptor in (channel.fileno(), self._wake_up):
+        for descriptor in (channel, self.bell):
             self._poller.register(descriptor, select.POLLIN)
 
     @property
     def is_interrupted(self) -> bool:
         return self.is_stopping or self.links_to_drain is not None
 
-    def wake(self) -> None:
-        """Ends the present wait. Any thread may call it."""
-        os.eventfd_write(self._wake_up, 1)
-
     def ask(self, input_name: str) -> None:
         """Any thread may call it."""
         self._asked.add(input_name)
-        self.wake()
+        self.bell.ring()
 
     def wait(self, seconds: float = 0, activity: int = Activity.WAITING_FOR_OTHERS, also: int = -1) -> None:
         """Takes in what has come. If nothing has, waits up to `seconds` for that, or for data on `also`."""
@@ -88,13 +85,13 @@ class WorkerLinks:
                 self._poller.register(also, select.POLLIN)
             words[ACTIVITY] = activity
             ready = self._poller.poll(1e3 * min(seconds, BEAT_SECONDS))
-            words[ACTIVITY] = 0
+            words[ACTIVITY], words[BEATS] = 0, words[BEATS] + 1
             self._take_packets(most=1)  # The first is worked on at once, and the rest can wait.
             if also >= 0:
                 self._poller.unregister(also)
         for descriptor, _ in ready:
-            if descriptor == self._wake_up:
-                os.eventfd_read(self._wake_up)
+            if descriptor == self.bell.fileno():
+                self.bell.clear()
             elif descriptor == self.channel.fileno():
                 self._take_events()
         if self.thread_failure:

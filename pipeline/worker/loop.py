@@ -18,7 +18,7 @@ from subframes.pipeline.node import Node, Observer, Source
 from subframes.pipeline.outputs import Outputs
 from subframes.pipeline.remote.link_node import LinkNode
 from subframes.pipeline.transport import control
-from subframes.pipeline.transport.control import ControlChannel
+from subframes.pipeline.transport.control import Bell, ControlChannel
 from subframes.pipeline.transport.shared_memory import ArrayStore, Descriptor
 from subframes.pipeline.worker.config import WorkerConfig
 from subframes.pipeline.worker.consumer import ConsumerLoop
@@ -28,14 +28,16 @@ from subframes.pipeline.worker.source import run_source
 _LOG_SECONDS = 0.5
 
 
-def work(config_file: int, arrays_file: int, vitals_file: int, control_socket: int) -> int:
+def work(config_file: int, arrays_file: int, vitals_file: int, bell: int, control_socket: int) -> int:
     """Returns the exit status."""
     config = WorkerConfig.decode(Descriptor(config_file).read(), ArrayStore(Descriptor(arrays_file)))
     os.nice(config.niceness)
     show_logs_without_blocking(_LOG_SECONDS)
     label_logs(node=config.replica_id)
     channel = ControlChannel(socket.socket(fileno=control_socket))
-    with closing(WorkerLinks(config, channel, Vitals(Descriptor(vitals_file)))) as links:
+    with closing(
+        WorkerLinks(config, channel, Vitals(Descriptor(vitals_file)), Bell(Descriptor(bell)))
+    ) as links:
         try:
             with suppress(Aborted):
                 _run_node(config, links)
@@ -93,7 +95,7 @@ def _fail_for_thread(node: Node, links: WorkerLinks, death: threading.ExceptHook
         thread = death.thread.name if death.thread else "unknown"
         links.thread_failure = f"its thread `{thread}` has died: {_explain(death.exc_value)}"
         node.outputs.report(links.thread_failure, key="thread")
-        links.wake()
+        links.bell.ring()
 
 
 def _ask(node: Node, links: WorkerLinks, name: str) -> None:
