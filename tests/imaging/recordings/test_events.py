@@ -3,13 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import raw_entries
+from helpers import raw_entries, scene_frames
 from hypothesis import given
 from hypothesis import strategies as st
-from recorded import EPOCH, counts, measurement, numbers, pixels, record, recorder
+from recorded import CAMERA, EPOCH, counts, measurement, numbers, pixels, record, recorder
 from typer.testing import CliRunner
 
-from subframes import InputError
+from subframes import Camera, InputError, make_mask, reconstruct, simulate
 from subframes.cli.main import app
 from subframes.imaging.recordings.events import Event, event_path, finish_event
 from subframes.imaging.recordings.raw.format import Missing
@@ -151,3 +151,21 @@ def test_following_a_run_survives_rotation_renaming_and_a_new_folder(tmp_path):
     following.close()
     writing.close()
     assert seen == list(range(1, 12))
+
+
+def test_an_event_decodes_as_its_measurements_would_even_across_a_change_of_camera(tmp_path):
+    """It starts in the middle of the mask's cycle."""
+    scene, solver = scene_frames(16, CAMERA.size, colour=True, per_exposure=4), {"steps": 3, "track": False}
+    expected = []
+    for seed in (0, 1):
+        mask = 200 * (0.1 + make_mask((4, *CAMERA.size), seed=seed))
+        camera = Camera(mask, bayer="GBRG", fps=10, black=20 + seed, order="alternate", phase=1)
+        taken = simulate(scene, camera, bits=12)
+        record(
+            tmp_path, [measurement(4 * seed + n)._replace(data=y) for n, y in enumerate(taken)], camera=camera
+        )
+        expected.append(reconstruct(taken, camera, method="gap-tv", **solver))
+    (event := Event(run="run", first=1, end=7, cause="manual")).save(tmp_path)
+    options = "--method", "gap-tv", "--steps", 3, "--no-track"
+    command("reconstruct", tmp_path, "--event", event.id, "-o", tmp_path / "event.npy", *options)
+    assert np.allclose(np.load(tmp_path / "event.npy"), np.concatenate(expected)[4:28], atol=1e-2)
