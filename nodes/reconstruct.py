@@ -16,6 +16,7 @@ from subframes.imaging.models import SHIPPED_MODELS
 from subframes.imaging.solvers.net.gpu.late import LateGpu
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.planes import is_rgb
 from subframes.nodes import specs
 from subframes.nodes.track import measurement_of, show_state
 from subframes.pipeline.node import Node
@@ -27,6 +28,8 @@ POSTERIOR = "posterior"
 
 
 class Reconstruct(Node):
+    """Tracks each measurement, unless a `track` node has, and solves it into its link's own slots."""
+
     class Params(SolverSettings):
         @field_validator("model")
         @classmethod
@@ -45,16 +48,16 @@ class Reconstruct(Node):
             specs.require_kind(self, specs.MEASUREMENT_PLANES, hints={specs.MEASUREMENTS: hint})
         else:
             specs.require_kind(self, specs.MEASUREMENTS, hints={})
-        specs.require_shape(self, camera.planes_shape)
+        if not (has_channels := is_rgb(self.input.shape, camera)):
+            specs.require_shape(self, camera.planes_shape)
         if self.params.still is not None and self.context.replicas > 1:
             raise SettingError("still", "reuses earlier measurements, which replicas do not share")
         posterior = POSTERIOR in self.context.connected_outputs
         check_settings(camera, self.params, posterior, may_wait_for_gpu=self.context.keeps_trying)
         if self.params.model not in SHIPPED_MODELS and (model := Path(self.params.model)).exists():
-            self.context.planned["model_changed_ns"] = (
-                model.stat().st_mtime_ns
-            )  # So that a reload takes a new file.
-        frame_shape = camera.solved_shape[1:]
+            # This makes a reload take a new file.
+            self.context.planned["model_changed_ns"] = model.stat().st_mtime_ns
+        frame_shape = (*camera.size, 3) if has_channels else camera.solved_shape[1:]
         part_length = specs.part_length(camera.subframes, frame_shape)
         frames = self.input.replace(
             kind=specs.SUBFRAME_PLANES if camera.bayer else specs.SUBFRAMES,
@@ -114,6 +117,9 @@ class Reconstruct(Node):
         solution: Solution | Decoded
         if self._ahead:
             solution = self._ahead.popleft().result()
+            tracked = solution.measurement
+        elif is_rgb(message.data.shape, self._decoder.camera):
+            solution = self._decoder(measurement_of(message))
             tracked = solution.measurement
         else:
             tracked = self._decoder.track(measurement_of(message))

@@ -15,7 +15,7 @@ from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.pipeline.node import Node
 from subframes.pipeline.streams import Spec
 
-MEASUREMENTS = "measurements"  # (H, W), or (2, H, W) from two buckets.
+MEASUREMENTS = "measurements"  # (H, W), (2, H, W) from two buckets, or RGB as (H, W, 3).
 MEASUREMENT_PLANES = "measurement planes"  # (4, H/2, W/2), or (4, 2, H/2, W/2).
 SUBFRAMES = "subframes"  # (T, H, W) or (T, H, W, 3), in the measurement's units.
 SUBFRAME_PLANES = "subframe planes"  # (T, 4, H/2, W/2).
@@ -42,13 +42,13 @@ def measurement_spec(
 
 
 def camera_of(spec: Spec) -> Camera:
-    """The stream's camera. It was checked when the graph was planned, so its arrays are not even read."""
+    """Returns the stream's camera. It was checked when the graph was planned, so its arrays are not read."""
     arrays = {key: spec.meta[key] for key in ARRAY_KEYS if key in spec.meta}
     return join_camera({**spec.meta["camera"], "readout": spec.meta["readout"]}, arrays, check=False)
 
 
 def input_camera(node: Node, spec: Spec | None = None) -> Camera:
-    """For `describe`. Behind a source that brings no camera, it is the config's.
+    """Returns the input's camera, for `describe`. Behind a source that brings none, it is the config's.
 
     Here and below, `spec` picks one of several inputs.
     """
@@ -69,7 +69,7 @@ def captured_input(node: Node, spec: Spec | None = None) -> Spec:
 
 
 def require_kind(node: Node, *kinds: str, hints: dict[str, str], spec: Spec | None = None) -> None:
-    """`hints` says what to do about the wrong kinds that people really connect."""
+    """Refuses other kinds of input. `hints` says what to do about those that people really connect."""
     if (spec := spec or node.input).kind not in kinds:
         hint = hints.get(spec.kind, "connect another node")
         raise SettingError("input", f"takes {' or '.join(kinds)}, but gets {spec}; {hint}")
@@ -92,6 +92,6 @@ def display_for(spec: Spec, scale: float | str | None = None) -> ToneMapper:
 
 
 def part_length(subframes: int, frame_shape: tuple[int, ...]) -> int:
-    """Subframes per message: all if they are small, else the most that fit and divide T."""
+    """Returns the subframes in one part: all if they are small, else the most that fit and divide T."""
     most = max(1, PART_BYTES // (4 * math.prod(frame_shape)))
     return max(length for length in range(1, subframes + 1) if subframes % length == 0 and length <= most)

@@ -7,6 +7,7 @@ from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.decoder import Decoder, count_of
 from subframes.imaging.recordings.raw.format import Measurement
 from subframes.imaging.solvers.settings import SolverSettings
+from subframes.imaging.tracking.planes import is_rgb
 from subframes.imaging.tracking.state import CameraState
 from subframes.nodes import specs
 from subframes.pipeline import node
@@ -28,7 +29,8 @@ class Track(node.Node):
         specs.require_kind(self, specs.MEASUREMENTS, specs.MEASUREMENT_PLANES, hints={})
         camera = specs.input_camera(self)
         is_split = self.input.kind == specs.MEASUREMENT_PLANES
-        specs.require_shape(self, camera.planes_shape if is_split else camera.measurement_shape)
+        if not is_rgb(self.input.shape, camera):
+            specs.require_shape(self, camera.planes_shape if is_split else camera.measurement_shape)
         if self.context.replicas > 1:
             raise SettingError("replicas", "the tracker needs to see all of its measurements")
         return self.input.replace(meta={**self.input.meta, **specs.camera_meta(camera)})

@@ -14,6 +14,8 @@ _MOST_SAMPLES = 2**16
 
 
 class Exposure(NamedTuple):
+    """What a user needs in order to set the exposure."""
+
     histogram: list[float]
     """The share of the pixels in each of equal bins, from 0 to `top`."""
     top: float
@@ -27,6 +29,7 @@ class Exposure(NamedTuple):
 
 
 def exposure_of(measurement: np.ndarray, camera: Camera) -> Exposure:
+    """Summarises one measurement in counts, of the camera's `measurement_shape`."""
     counts = measurement.reshape(camera.buckets, -1)
     # An odd step meets every colour of a mosaic.
     sample = np.nan_to_num(counts[:, :: counts.size // _MOST_SAMPLES | 1], posinf=0, neginf=0)

@@ -112,12 +112,16 @@ def lit_subframes(fit: Fit) -> LitSubframes | None:
     return LitSubframes(int(lit[0]), len(lit)) if is_clear and weights[is_dark].max() < 0.3 * level else None
 
 
-def unused_patterns(lit: LitSubframes, before: LitSubframes | None, length: int) -> str | None:
+def unused_patterns(lit: LitSubframes, before: LitSubframes | None, fit: Fit) -> str | None:
     """The cause, if the exposure is shorter than the mask. A flash looks alike, but only once."""
+    length = fit.sampler.camera.subframes
     is_repeated = before == lit and lit.first == 0 and lit.count > 1
     is_moving_on = before is not None and (before.first + before.count) % length == lit.first
     is_moving_on &= before is not None and before.count == lit.count
-    is_plain = lit.first == 0 and (lit.count >= 8 or length > 16)
+    # An object that leaves the frame looks alike too, but is small.
+    is_plain = (
+        lit.first == 0 and lit.count >= (4 if length > 16 else 8) and fit.telling_blocks >= 2 * _LEAST_TELLING
+    )
     if lit.count == length or not (is_repeated or is_moving_on or is_plain):
         return None
     if lit.count == 1:

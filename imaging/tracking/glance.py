@@ -22,13 +22,19 @@ class Glance:
         self.likeness, self._level = self._measured(fit.sample.counts[0, chosen], fit.index)
 
     def has_changed(self, counts: np.ndarray, index: int) -> bool:
-        """Whether `counts`, `(planes, buckets, H, W)`, match mask `index` worse, or differ in light."""
+        """Whether `counts`, `(planes, buckets, H, W)`, differ in their light or their match with a mask."""
         if self._places is None:
             self._places = self._sampler.places(self._corners)
         cells = np.take(counts, self._places)
         likeness, level = self._measured(cells.astype(np.float32), index)
         has_faded = self.likeness - likeness > 0.03 + 0.5 * self.likeness * (1 - self.likeness)
-        return has_faded or abs(level - self._level) > 0.5 * min(level, self._level) or np.isnan(likeness)
+        has_appeared = likeness > self.likeness + 0.2
+        return (
+            has_faded
+            or has_appeared
+            or abs(level - self._level) > 0.5 * min(level, self._level)
+            or np.isnan(likeness)
+        )
 
     def _measured(self, cells: np.ndarray, index: int) -> tuple[float, float]:
         """The mean correlation of the cells with the mask, and the root mean square of their light."""

@@ -85,9 +85,9 @@ def is_clip(fit: Fit, bucket: int, top: float) -> bool:
     return np.count_nonzero(is_beyond) >= _LEAST_CLIPPED and at_top[is_beyond].mean() > 0.7
 
 
-def is_exceeded(sample: Sample, white: np.ndarray, black: np.ndarray) -> np.ndarray:
-    """For each bucket, whether so many pixels lie above `white` that it cannot be the clip."""
-    limits = (white + 2 * _CLIP_WIDTH * (white - black))[:, None, None, None]
+def is_exceeded(sample: Sample, levels: Levels) -> np.ndarray:
+    """For each bucket, whether so many pixels lie above its white that it cannot be the clip."""
+    limits = (levels.white + 2 * _CLIP_WIDTH * (levels.white - levels.black))[:, None, None, None]
     above = (sample.counts > limits) & sample.is_sound[..., None]
     return np.count_nonzero(above, axis=(1, 2, 3)) > max(_LEAST_CLIPPED, above[0].size // 200)
 

@@ -14,7 +14,7 @@ from subframes.imaging.tracking.cycle import best_mask
 from subframes.imaging.tracking.fit import SIGNIFICANT, Fit, Levels
 from subframes.imaging.tracking.glance import Glance
 from subframes.imaging.tracking.phase import PhaseFinder
-from subframes.imaging.tracking.sample import Sample, Sampler, mask_index
+from subframes.imaging.tracking.sample import Sampler, mask_index
 from subframes.imaging.tracking.state import CameraState, Pose, Verdict
 
 _CHECK_INTERVAL, _CALM_INTERVAL = 4, 16
@@ -23,6 +23,7 @@ _CHECK_INTERVAL, _CALM_INTERVAL = 4, 16
 _ALERT_CHECKS, _CHECKS_UNTIL_CALM = 8, 24
 _LONGEST_WAIT = 16
 _LEAST_BLOCKS = 12
+_SHORT_CYCLE = 4
 # Below this contrast, the mask may have jumped further than small steps can follow.
 _GOOD_CONTRAST = 0.8
 
@@ -136,9 +137,7 @@ class Tracker:
     def _check(self, sampler: Sampler, counts: np.ndarray, count: int) -> None:
         brightness = sampler.brightness(counts)
         sample = sampler.take(counts, sampler.choose(brightness, self._levels.white[0]))
-        white = np.where(
-            levels.is_exceeded(sample, *self._levels[::-1]), self._stated.white, self._levels.white
-        )
+        white = np.where(levels.is_exceeded(sample, self._levels), self._stated.white, self._levels.white)
         tops = np.minimum(levels.pile_up(sample, Levels(self._levels.black, white)), white)
         # Until a pile-up proves to be a clip or not, its pixels are left out.
         fit = Fit(sampler, sample, self._index(count), self._pose, Levels(self._levels.black, tops))
@@ -153,7 +152,7 @@ class Tracker:
             self._pose = fit.pose
         verdict, cause = self._judged(fit, counts, brightness)
         if self._follows and verdict != "wrong":
-            fit = self._levelled(fit, sample, white, verdict)
+            fit = self._levelled(fit, white, verdict)
         self._has_fitted |= verdict == "fits"
         self._conclude(fit, verdict, cause)
 
@@ -168,9 +167,8 @@ class Tracker:
     def _located(self, fit: Fit, counts: np.ndarray, brightness: np.ndarray) -> Fit:
         """The fit of the right mask at its present pose, as far as this measurement shows them."""
         is_even = fit.sampler.is_even
-        if self._mask_count > 1 and (
-            is_even or self._phase_finder or self._mask_count <= 4 or not _is_good(fit)
-        ):
+        # A long cycle is gone through only if the mask that is due does not fit.
+        if self._mask_count > 1 and (is_even or self._mask_count <= _SHORT_CYCLE or not _is_good(fit)):
             fit, self._masks_differ = best_mask(fit, self._mask_count)
         if is_even:
             return fit
@@ -193,10 +191,8 @@ class Tracker:
         others = [index for index in range(self._mask_count) if index != fit.index]
         best = fit
         for index in [fit.index, *others]:
-            start = fit.at(index=index)
-            if (pose := drift.search(start, counts, brightness)) and (
-                near := start.at(pose=pose)
-            ).trace > SIGNIFICANT:
+            pose = drift.search(fit.at(index=index), counts, brightness)
+            if pose and (near := fit.at(index=index, pose=pose)).trace > SIGNIFICANT:
                 found = drift.refined(near, fit.pose)
                 # Among a thousand shifts, one matches a smooth mask somewhat by chance.
                 is_convincing = (_is_good(found) or found.explained > 0.5) and found.trace > -fit.trace
@@ -227,8 +223,9 @@ class Tracker:
             shift = drift.refined(fit, fit.pose).pose.shift
             if max(map(abs, shift)) >= 0.75:
                 return (
-                    "it seems to be shifted by {:.1f} rows and {:.1f} columns; ".format(*shift)
-                    + "leave `track` on"
+                    "it seems to be shifted by {:.1f} rows and {:.1f} columns, which `track` follows".format(
+                        *shift
+                    )
                 )
         # Light through the first and the last pattern settles the exposure's length for good.
         if not self._uses_whole_mask and fit.level > 0 and (self._lit or self._weighing.is_due()):
@@ -237,12 +234,11 @@ class Tracker:
             if self._uses_whole_mask:
                 self._lit = self._short_exposure = None
             elif self._lit:
-                self._short_exposure = self._short_exposure or faults.unused_patterns(
-                    self._lit, before, length
-                )
+                self._short_exposure = self._short_exposure or faults.unused_patterns(self._lit, before, fit)
         return self._short_exposure
 
-    def _levelled(self, fit: Fit, sample: Sample, white: np.ndarray, verdict: Verdict) -> Fit:
+    def _levelled(self, fit: Fit, white: np.ndarray, verdict: Verdict) -> Fit:
+        """Takes the levels that the fit shows. `white` is the clip so far, without an unproven pile-up."""
         black = self._levels.black
         # Before any light has shown, a frame with nothing but noise is a dark one.
         is_dark = not self._has_fitted and not self._stated.black.any() and faults.is_dark_frame(fit)

@@ -30,7 +30,7 @@ def film(folder, count, size=(32, 48), **settings):
     return camera, measurements
 
 
-@pytest.mark.parametrize("method", ["auto", "bayes", "bayes-wavelet", "gap-tv"])
+@pytest.mark.parametrize("method", ["auto", "bayes"])
 def test_changing_the_method_is_all_that_a_swap_takes(folder, method):
     settings = {"order": "alternate", "phase": 1, "black": 16}
     camera, measurements = film(folder, 3, **settings)

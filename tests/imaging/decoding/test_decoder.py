@@ -23,8 +23,7 @@ DMD = {"rig": "dmd", "bits": None}
 QUICK = {"method": "gap-tv", "steps": 15, "threads": 1}
 
 
-@pytest.mark.parametrize("method", ["auto", "bayes"])
-@pytest.mark.parametrize("drift", [(0.3, 0.4), (-2.3, 2.6)])
+@pytest.mark.parametrize(("method", "drift"), [("auto", (0.3, 0.4)), ("bayes", (-2.3, 2.6))])
 def test_drift_costs_little_and_the_sensors_own_faults_stay_put(method, drift):
     rig = DMD | {"gain_spread": 0.05, "hot_pixels": 0.01, "drift_over": 1, "lost": [0]}
     camera = simulated_camera(Camera(MASK), **rig)

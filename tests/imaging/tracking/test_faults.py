@@ -159,4 +159,4 @@ def test_a_fault_is_seen_at_once_and_ends_when_the_data_are_right_again():
     camera = Camera(MASKS["independent"])
     good = simulate(frames(), camera, noise=0.02)[0]
     found = states([good] * 6 + [good[::-1]] * 2 + [good] * 5, camera)
-    assert [x.mask for x in found[:8]] == ["fits"] * 6 + ["wrong"] * 2 and found[-1] == found[0]
+    assert [x.mask for x in found[:8]] == ["fits"] * 6 + ["wrong"] * 2 and found[8:] == found[:5]
