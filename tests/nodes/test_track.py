@@ -4,6 +4,7 @@ from helpers import json_lines, raw_entries, run_nodes, running, scene_frames, w
 
 from subframes import Camera, InputError, make_mask, reconstruct, simulate
 from subframes.nodes.loader import load_graph
+from subframes.pipeline.status import fire_trigger
 
 SIZE = (64, 64)
 MASK = make_mask((8, *SIZE))
@@ -40,7 +41,7 @@ def test_a_tracker_is_added_where_the_solver_sees_too_little(folder, capture, so
     assert ("solve_track" in graph.nodes) == is_added
 
 
-@pytest.mark.parametrize("is_triggered", [False, True])
+@pytest.mark.parametrize("is_triggered", [False, True], ids=["direct", "triggered"])
 def test_with_a_wrong_mask_a_live_graph_records_and_is_unhealthy(folder, is_triggered):
     np.save(folder / "mask.npy", MASK[:, ::-1])
     np.save(folder / "y.npy", simulate(scene_frames(24, SIZE), Camera(MASK)))
@@ -49,6 +50,8 @@ def test_with_a_wrong_mask_a_live_graph_records_and_is_unhealthy(folder, is_trig
         nodes["trigger"] = {"type": "trigger", "input": "capture"}
         nodes["solve"] = SOLVE | {"input": "trigger"}
     with running("run", write_config(folder, nodes, fps=10), cwd=folder) as run:
+        if is_triggered:
+            fire_trigger(run.wait_for_event("running")["run"])
         wait_for(lambda: run.snapshot()["nodes"]["solve"]["figures"].get("mask") == "wrong")
         assert "mirrored top to bottom" in run.wait_for_event("unhealthy")["problem"]
         assert run.stop()["restarts"] == {}
@@ -62,7 +65,6 @@ def test_a_missing_gpu_is_no_config_error_while_raw_data_is_recorded(folder, mon
         load_graph(write_config(folder, {"capture": {"type": "capture.simulate"}, "solve": solve}))
     nodes = {"capture": LIVE | {"loop": True}, "raw": RAW, "solve": solve}
     with running("run", write_config(folder, nodes, fps=10), cwd=folder) as run:
-        run.wait_for_event("node started")
-        assert run.process.poll() is None and "cuda" in run.log_path.read_text()
+        assert "provider cuda" in run.wait_for_event("node failed", 2)["cause"]
         run.stop()
     assert raw_entries(folder / "raw")
