@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import json_lines, run_nodes, write_config
+from helpers import json_lines, run_nodes, scene_frames, write_config
 
-from subframes import InputError, open_frames
+from subframes import Camera, InputError, open_frames, reconstruct
 from subframes.nodes.loader import load_graph
 
 SOURCE = {"capture": {"type": "capture.file", "path": "y.npy"}}
@@ -32,3 +32,15 @@ def test_a_stack_and_a_folder_of_images(folder):
 def test_a_wrong_path_is_refused_before_the_graph_starts(folder, path, message):
     with pytest.raises(InputError, match=message):
         load_graph(write_config(folder, SOURCE | {"array": recorder(path, overwrite=True)}))
+
+
+def test_rgb_measurements_decode_in_a_graph_as_they_do_in_python(folder):
+    camera, solver = Camera(np.load(folder / "mask.npy")), {"method": "gap-tv", "steps": 3}
+    counts = np.einsum("thw,thwc->hwc", camera.mask, scene_frames(8, colour=True))[None]
+    np.save(folder / "y.npy", counts)
+    solve = {"type": "reconstruct", "input": "capture", **solver}
+    run_nodes(folder, SOURCE | {"solve": solve, "array": recorder("x.npy", input="solve")})
+    frames = np.load(folder / "x.npy")
+    assert frames.shape == (8, 32, 48, 3) and np.allclose(
+        frames, reconstruct(counts, camera, **solver), atol=1e-3
+    )
