@@ -62,7 +62,8 @@ def calibrate(
     response, gains = _response(flat and flat.mean - dark.mean, mask)
     colours = mosaic_of(np.broadcast_to(np.arange(3), (*is_bad.shape, 3)), bayer) if bayer else 0 * is_bad
     # Without a flat, the brightest of the positions stands in for it, though only to compare the colours.
-    scale = _colour_levels(mask.max(axis=1) if response is None else response, colours, is_bad)
+    brightest = np.max([x.mean for x in positions], axis=0) - dark.mean if response is None else response
+    scale = _colour_levels(brightest, colours, is_bad)
     if bayer:
         keys["white_balance"] = tuple(float(f"{scale[1] / level:.4g}") for level in scale)
     divisor = scale[colours]
@@ -144,7 +145,9 @@ def _colour_levels(response: np.ndarray, colours: np.ndarray, is_bad: np.ndarray
     """The 90th percentile of each colour, or of a grey sensor, in the middle half of the frame."""
     middle = tuple(slice(length // 4, length - length // 4) for length in is_bad.shape)
     values, colours = response.mean(axis=0)[middle], colours[middle]
-    levels = np.float32([np.quantile(values[colours == colour], 0.9) for colour in range(colours.max() + 1)])
+    levels = np.array(
+        [np.quantile(values[colours == colour], 0.9) for colour in range(colours.max() + 1)], "f4"
+    )
     if levels.min() <= 0.01 * levels.max():
         raise InputError("the middle of the frame is dark, in one colour at least; light it evenly, in white")
     return levels

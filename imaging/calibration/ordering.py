@@ -47,7 +47,8 @@ def find_order(mask: np.ndarray, lights: np.ndarray, bayer: BayerOrder | None) -
 
     def solved(patterns: np.ndarray, **method: Any) -> Callable[[bool], list[np.ndarray]]:
         camera = Camera(patterns, is_bad, bayer=bayer)
-        solve, means = Reconstructor(camera, check_mask=False, track=False, **method), []
+        solve = Reconstructor(camera, check_mask=False, track=False, **method)
+        means: list[np.ndarray] = []
 
         @cache
         def videos(is_control: bool) -> list[np.ndarray]:

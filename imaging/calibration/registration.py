@@ -122,7 +122,9 @@ class _Fit:
         )
         for orientation, turn in ORIENTATIONS.items():
             if turn(mask_sum).shape == self._light.shape:
-                expected = texture._replace(weights=np.float32(1)).expected(turn(mask_sum)[window])
+                expected = texture._replace(weights=np.ones_like(texture.weights)).expected(
+                    turn(mask_sum)[window]
+                )
                 scores = fft.irfft2(seen * fft.rfft2(expected).conj(), expected.shape) * preference
                 scores /= np.linalg.norm(texture.values * texture.weights) * np.linalg.norm(expected) + 1e-20
                 if (score := scores.max() * (1.05 if orientation == UNTURNED else 1)) > best[0]:
@@ -247,6 +249,6 @@ def _to_sensor(relay: Relay) -> np.ndarray:
 
 def _inside(relay: Relay, mask_size: tuple[int, ...], size: tuple[int, ...]) -> np.ndarray:
     """`(2, H, W)`: whether each pixel lies within the mask's rows, and within its columns."""
-    offsets = np.indices(size, np.float32) - np.float32((np.array(size) - 1) / 2 + relay.shift)[:, None, None]
+    offsets = np.indices(size, np.float32) - np.reshape((np.array(size) - 1) / 2 + relay.shift, (2, 1, 1))
     places = np.tensordot(np.linalg.inv(_to_sensor(relay)).astype(np.float32), offsets, 1)
     return np.abs(places) < (np.array(mask_size) / 2 - 0.25 / relay.scale)[:, None, None]

@@ -73,9 +73,9 @@ def read_captures(path: Path, given: Mapping[str, Any], settings: InputSettings)
 
     def with_placeholder(design: Camera, size: tuple[int, ...]) -> dict[str, Any]:
         mask = np.ones((*design.patterns.shape[:-2], *size), np.float32)
-        return {**design.settings, **given, "mask": mask, "size": None, "return_mask": None}
+        return {**given, "mask": mask, "size": None, "return_mask": None}
 
-    if size and np.ndim(given.get("mask")) > 2 and (of_its_own := camera_for(None, of_mask)).size != size:
+    if size and np.ndim(given.get("mask", 0)) > 2 and (of_its_own := camera_for(None, of_mask)).size != size:
         design, given = of_its_own, with_placeholder(of_its_own, size)
     try:
         opened = open_input(path, given, settings, one_camera=True)
@@ -86,7 +86,8 @@ def read_captures(path: Path, given: Mapping[str, Any], settings: InputSettings)
         opened = open_input(path, with_placeholder(design, design.readout.sensor_of(error.shape)), settings)
     if opened.is_rgb:
         raise InputError(f"{path}: is RGB; calibrate from the sensor's raw counts, or from one channel")
-    camera, measurements, first = opened.camera, [], 0
+    camera, first = opened.camera, 0
+    measurements: list[np.ndarray] = []
     for item in islice(opened.read(), 4 * max(MOST_CAPTURES, camera.period)):
         if item.sequence != first + len(measurements):
             if len(measurements) >= max(8, camera.period):

@@ -37,7 +37,7 @@ class Still(NamedTuple):
 
 def average(name: str, frames: Iterable[np.ndarray]) -> Still:
     """`frames` are `(H, W)`, or `(2, H, W)` for two buckets. `name` is for messages."""
-    count, mean, squares, highest = 0, *np.float32([0, 0, -np.inf])
+    count, mean, squares, highest = 0, np.zeros((), "f4"), np.zeros((), "f4"), np.full((), -np.inf, "f4")
     for count, frame in enumerate(frames, 1):
         frame = frame.astype(np.float32).reshape(-1, *frame.shape[-2:])
         step = frame - mean

@@ -127,11 +127,10 @@ class Camera(SensorSettings):
                 "flat": None if flat is None else _checked_flat(flat, buckets),
                 "bad_pixels": None if bad_pixels is None else np.asarray(bad_pixels) != 0,
             }
-            super().__init__(
-                **{name: x if x is None else readout.from_sensor(x, name) for name, x in arrays.items()},
-                **sensor.model_dump(exclude_unset=True) | {"bayer": bayer, "buckets": buckets},
-                **{"subframes": geometry.subframes or mask.shape[-3], "readout": readout},
-            )
+            fields = sensor.model_dump(exclude_unset=True) | {"bayer": bayer, "buckets": buckets}
+            fields |= {name: x if x is None else readout.from_sensor(x, name) for name, x in arrays.items()}
+            fields |= {"subframes": geometry.subframes or mask.shape[-3], "readout": readout}
+            super().__init__(**fields)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Camera:
@@ -347,6 +346,7 @@ def join_camera(values: Mapping[str, Any], arrays: Mapping[str, np.ndarray], che
         )
     patterns = arrays["mask"]
     return Camera.model_construct(
+        None,
         patterns=patterns,
         subframes=values.pop("subframes", patterns.shape[-3]),
         readout=Readout(**readout),

@@ -168,7 +168,7 @@ def described_camera(settings: Mapping[str, Any]) -> Camera:
     """The camera of keys whose files have been read."""
     keywords = {key: value for key, value in settings.items() if not key.startswith("mask_")}
     for key in ("mask", "return_mask"):
-        if np.ndim(keywords.get(key)) == 2:
+        if np.ndim(keywords.get(key, 0)) == 2:
             # In a cycle, `subframes` is not the number of patterns.
             count = None if keywords.get("order") == "cycle" else keywords.get("subframes")
             keywords[key] = split_sheet(keywords[key], keywords.get("size"), count)

@@ -195,4 +195,4 @@ def _fitted(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         return np.asarray(ImageOps.fit(Image.fromarray(frame), size[::-1]))
     planes = np.moveaxis(np.atleast_3d(frame).astype(np.float32), -1, 0)
     fitted = [ImageOps.fit(Image.fromarray(plane), size[::-1], Image.Resampling.BILINEAR) for plane in planes]
-    return np.stack(fitted, axis=-1).reshape(*size, *frame.shape[2:])
+    return np.dstack([np.asarray(plane) for plane in fitted]).reshape(*size, *frame.shape[2:])

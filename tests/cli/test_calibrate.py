@@ -81,14 +81,16 @@ def test_crop_mirror_and_the_sensors_own_arrays_survive_a_correction(run):
 
 
 def test_a_range_of_a_recording(run, tmp_path):
-    moving = {"drift": [0, 3], "drift_start": 3, "drift_over": 1}
+    moving = {"drift": [0, 3], "drift_start": 4, "drift_over": 1}
     nodes = {
-        "capture": {"type": "capture.simulate", "measurements": 6, "bits": 12, **moving},
+        "capture": {"type": "capture.simulate", "measurements": 7, "bits": 12, **moving},
         "raw": {"type": "record.raw", "input": "capture", "directory": "raw"},
     }
-    run_nodes(tmp_path, nodes)
-    assert "right as it was" in run("calibrate raw --end 0.05 -o early.yaml")
-    assert "moved by 0 rows and 3 columns" in run("calibrate raw --start 0.12 -o late.yaml")
+    run_nodes(tmp_path, nodes, black=7)
+    assert "moved by 0 rows and 3 columns" in run("calibrate raw --start 0.15 -o late.yaml")
+    np.save("transposed.npy", MASK.swapaxes(1, 2))
+    said = run("calibrate raw --end 0.02 --mask transposed.npy -o early.yaml")
+    assert "it was transposed; moved by 0 rows and 0 columns" in said and load_camera("early.yaml").black == 7
 
 
 @pytest.mark.parametrize("layout", ["", "--bucket-layout side-by-side"])

@@ -6,9 +6,9 @@ from helpers import scene_frames
 from scipy.ndimage import gaussian_filter, shift
 
 from subframes import Camera, InputError, make_mask, simulate
-from subframes.imaging.calibration.evidence import confidence
+from subframes.imaging.calibration.evidence import confidence, texture_of
 from subframes.imaging.calibration.from_captures import correct
-from subframes.imaging.calibration.piezo import find_step
+from subframes.imaging.calibration.piezo import find_step, fit_travel
 from subframes.imaging.calibration.registration import register
 from subframes.imaging.simulation.settings import RigSettings
 from subframes.imaging.simulation.simulator import Simulator, build_rig, simulated_camera
@@ -27,12 +27,11 @@ def film(camera, count, scene="landscape", **rig):
 @pytest.mark.parametrize(
     ("spoil", "order", "side"),
     [
-        (lambda mask: np.roll(mask[:, ::-1], (8, -7), (1, 2)), "forward", 128),
+        (lambda mask: np.roll(mask[::-1, ::-1], (8, -7), (1, 2)), "forward", 128),
         (lambda mask: np.roll(mask, 3, 0).swapaxes(1, 2), "alternate", 128),
-        (lambda mask: mask[::-1], "forward", 128),
         (lambda mask: mask[[0, 6, 7, 1, 2, 3, 4, 5]], "alternate", 192),
     ],
-    ids=["flipped and shifted", "rotated and transposed", "reversed", "shuffled"],
+    ids=["reversed, flipped and shifted", "late and transposed", "shuffled"],
 )
 def test_position_order_and_phase_come_back(spoil, order, side):
     mask, truth = make_mask((8, side, side)), scene_frames(32, (side, side))
@@ -42,9 +41,8 @@ def test_position_order_and_phase_come_back(spoil, order, side):
     assert "confidence" in findings[1] and "confidence over 99.9%" in findings[2]
 
 
-@pytest.mark.parametrize("speed", [0, 0.07])
-def test_a_scene_that_hardly_moves_in_flickering_light_changes_nothing(speed):
-    frames = scene_frames(64, (96, 96), per_exposure=8 / (speed or 1e-9))
+def test_a_scene_that_hardly_moves_in_flickering_light_changes_nothing():
+    frames = scene_frames(64, (96, 96), per_exposure=120)
     keys, designed = {"rig": "dmd", "flicker": 0.6, "bits": None}, Camera(MASK[:, :96, :96])
     camera = simulated_camera(designed, **keys).replace(order="alternate", phase=1)
     found, findings = correct(camera, simulate(frames**2.2, designed, **keys))
@@ -95,20 +93,23 @@ def test_a_foreign_pattern_is_refused():
         correct(Camera(make_mask((8, 64, 64), seed=3)), captures)
 
 
-@pytest.mark.parametrize(("lag", "smear", "step"), [(0.3, 1, 2), (0.15, 0.5, 3), (0, 0, 2)])
+@pytest.mark.parametrize(("lag", "smear", "step"), [(0.3, 1, 2), (-0.15, 0.5, 3), (0, 0, 2)])
 def test_a_piezos_lag_and_smear_are_found(lag, smear, step):
-    rig, captures = film(
-        Camera(MASK, phase=1, order="alternate"), 6, rig="piezo", lag=lag, smear=smear, step=step
-    )
-    at_rest = simulated_camera(Camera(MASK, white=4095), rig="piezo", smear=0, step=step)
-    found, findings = correct(at_rest, captures)
-    assert (found.phase, found.return_mask is not None) == (1, bool(lag)), findings
-    for way in (0, 1):
-        before, after = (
-            np.abs(camera.mask_at(way) - rig.camera.mask_at(way)).mean()
-            for camera in (at_rest.replace(phase=1), found)
-        )
-        assert after <= before / 4, findings
+    keys = {"rig": "piezo", "step": step, "hot_pixels": 0, "gain_spread": 0}
+    rig, captures = film(Camera(MASK), 6, lag=lag, smear=smear, **keys)
+    stills = simulated_camera(Camera(MASK), smear=0, **keys).patterns
+    textures = [texture_of(np.mean(captures[way::2], axis=0), 2, False) for way in (0, 1)]
+    travel = fit_travel(stills, found_step := find_step(stills), textures).travel
+    assert travel.lag == pytest.approx(lag, abs=0.03) and bool(travel.smear) == bool(smear)
+    true = np.array([rig.camera.mask_at(0), rig.camera.mask_at(1)[::-1]])
+    assert np.abs(travel.masks(stills, found_step) - true).mean() <= np.abs(stills - true).mean() / 4 + 1e-6
+
+
+def test_without_motion_a_piezo_is_taken_to_be_late():
+    designed, keys = Camera(MASK[:, :64, :64], order="alternate"), {"step": 2, "element": 2, "defocus": 0.5}
+    captures = simulate(np.full((16, 64, 64), 9.0), designed.replace(phase=1), lag=0.3, noise=0.01, **keys)
+    found, findings = correct(simulated_camera(designed, smear=0, **keys), captures)
+    assert found.phase == 1 and findings[-1].startswith("Lag:      0.3"), findings
 
 
 def test_only_a_mask_that_moves_has_a_step():

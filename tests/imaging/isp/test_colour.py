@@ -1,13 +1,16 @@
 import numpy as np
+from helpers import run_nodes
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import correlate
 
+from subframes import Camera, make_mask, simulate
 from subframes.imaging.camera.bayer import BAYER_ORDERS, mosaic_of, split_planes
 from subframes.imaging.isp.demosaic import demosaic
 from subframes.imaging.isp.srgb import linear_to_srgb, srgb_to_linear
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.jit import Threads
+from subframes.nodes import specs
 
 
 def planes_of(rgb, order):
@@ -76,3 +79,25 @@ def test_threads_change_nothing():
     assert np.array_equal(
         demosaic(planes, "BGGR", (512, 512), threads=Threads(2)), demosaic(planes, "BGGR", (512, 512))
     )
+
+
+def test_a_graph_shows_a_grey_card_even_and_grey_at_the_scale_of_its_brightest_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(specs, "PART_BYTES", 2 * 4 * 3 * 48 * 48)
+    mask, flat = make_mask((8, 48, 48)), np.linspace(0.5, 1, 48 * 48).reshape(48, 48)
+    keys = {"bayer": "GRBG", "white_balance": [1.8, 1, 1.4]}
+    # The light rises, so a scale that is set on the first part would burn out the last.
+    card = np.linspace(100, 240, 8)[:, None, None, None] * np.ones((48, 48, 3))
+    np.save(tmp_path / "y.npy", simulate(card, Camera(mask, flat=flat, **keys)))
+    np.save(tmp_path / "mask.npy", mask)
+    np.save(tmp_path / "flat.npy", flat)
+    nodes = {
+        "capture": {"type": "capture.file", "path": "y.npy"},
+        "split": {"type": "bayer_split", "input": "capture"},
+        "solve": {"type": "reconstruct", "input": "split", "method": "bayes"},
+        "colour": {"type": "demosaic", "input": "solve", "output": "display"},
+        "keep": {"type": "record.array", "input": "colour", "path": "x.npy"},
+    }
+    run_nodes(tmp_path, nodes, flat="flat.npy", **keys)
+    patches = np.load(tmp_path / "x.npy").reshape(8, 3, 16, 3, 16, 3).mean(axis=(2, 4))
+    assert np.ptp(patches[3]) < 0.03 * patches[3].mean()
+    assert np.all(np.diff(patches.mean(axis=(1, 2, 3))) > 2) and patches.max() < 254
