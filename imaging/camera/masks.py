@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -117,19 +117,25 @@ def _turns(subframes: int, height: int, width: int) -> np.ndarray:
     return (columns + max(range(1, subframes), key=spacing) * rows) % subframes
 
 
+def real_array(values: Any, name: str) -> np.ndarray:
+    """`values` as an array of real numbers that is not empty. `name` is for the message."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} is one array, but its parts differ in size") from error
+    if array.dtype.kind not in "buif" or not array.size:
+        raise InputError(f"{name} holds real numbers, not {array.dtype} of shape {array.shape}")
+    return array
+
+
 def normalise_mask(mask: np.ndarray) -> np.ndarray:
     """Transmission as float32: a mask within [0, 1] as it is, any other over its 99th percentile."""
-    try:
-        mask = np.asarray(mask)
-    except ValueError as error:
-        raise InputError("the mask's patterns differ in size") from error
+    mask = real_array(mask, "a mask")
     if mask.ndim not in (3, 4):
         raise InputError(
             f"a mask is (T, H, W), or (2, T, H, W) for two buckets, but its shape is {mask.shape}"
         )
     check_mask_shape(mask.shape, MAX_PATTERNS)
-    if mask.dtype.kind not in "buif":
-        raise InputError(f"a mask holds real numbers, not {mask.dtype}")
     mask = np.array(mask, dtype=np.float32, order="C")
     lowest, highest = float(mask.min()), float(mask.max())
     if not np.isfinite([lowest, highest]).all():

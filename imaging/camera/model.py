@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, Validati
 from subframes.errors import InputError
 from subframes.imaging.camera.bayer import BayerOrder, mosaic_of, plane_size
 from subframes.imaging.camera.geometry import Geometry, Readout
-from subframes.imaging.camera.masks import MAX_SUBFRAMES, normalise_mask, patterns_in_use
+from subframes.imaging.camera.masks import MAX_SUBFRAMES, normalise_mask, patterns_in_use, real_array
 from subframes.imaging.isp.srgb import Transfer
 from subframes.settings import Settings, problems
 
@@ -125,9 +125,10 @@ class Camera(SensorSettings):
                 "patterns": mask,
                 "return_mask": None if return_mask is None else arranged(normalise_mask(return_mask)),
                 "flat": None if flat is None else _checked_flat(flat, buckets),
-                "bad_pixels": None if bad_pixels is None else np.asarray(bad_pixels) != 0,
+                "bad_pixels": None if bad_pixels is None else real_array(bad_pixels, "`bad_pixels`") != 0,
             }
-            fields = sensor.model_dump(exclude_unset=True) | {"bayer": bayer, "buckets": buckets}
+            fields: dict[str, Any] = sensor.model_dump(exclude_unset=True)
+            fields |= {"bayer": bayer, "buckets": buckets}
             fields |= {name: x if x is None else readout.from_sensor(x, name) for name, x in arrays.items()}
             fields |= {"subframes": geometry.subframes or mask.shape[-3], "readout": readout}
             super().__init__(**fields)
@@ -356,9 +357,9 @@ def join_camera(values: Mapping[str, Any], arrays: Mapping[str, np.ndarray], che
 
 
 def _checked_flat(flat: np.ndarray, buckets: int) -> np.ndarray:
-    flat = np.asarray(flat)
-    if flat.dtype.kind not in "uif" or flat.shape[:-2] not in ((), (2,) * (buckets - 1)):
-        raise InputError(f"`flat` is an image of numbers for each bucket, not {flat.dtype} of {flat.shape}")
+    flat = real_array(flat, "`flat`")
+    if flat.shape[:-2] not in ((), (2,) * (buckets - 1)):
+        raise InputError(f"`flat` is one image, or one for each of two buckets, but has shape {flat.shape}")
     flat = flat.astype(np.float32)
     if not (np.isfinite(flat).all() and flat.min() > 0 and _FLAT_LEVELS[0] < flat.max() < _FLAT_LEVELS[1]):
         raise InputError(

@@ -12,7 +12,7 @@ from subframes import Camera, InputError, load_camera, make_mask
 from subframes.formats import NewerFormatError
 from subframes.imaging.camera.bayer import mosaic_of, split_planes
 from subframes.imaging.camera.model import join_camera, split_camera
-from subframes.imaging.files.camera_file import camera_inputs
+from subframes.imaging.files.camera_file import camera_for, camera_inputs
 from subframes.imaging.isp.demosaic import Demosaicker
 from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 
@@ -77,6 +77,8 @@ def test_a_camera_comes_back_whole_from_its_values_and_arrays(keys, check):
         ({"return_mask": MASK}, "needs `order: alternate`"),
         ({"flat": np.full((10, 14), 3000)}, "relative response"),
         ({"flat": np.ones((5, 5))}, "the sensor is 10x14"),
+        ({"flat": [[1, 1], [1]]}, "differ in size"),
+        ({"bad_pixels": "bad.png"}, "holds real numbers"),
         ({"white_balance": (2, 1, 1)}, "set `bayer`"),
         ({"bayer": "RGGB", "colour_matrix": np.ones((3, 3)).tolist()}, "singular"),
     ],
@@ -109,6 +111,15 @@ def test_a_camera_file_of_version_1_opens_unchanged(tmp_path):
     (tmp_path / "graph.yaml").write_text("camera: rig.yaml\nnodes: {}\n")
     names = {path.name for path in camera_inputs(tmp_path / "graph.yaml")}
     assert names == {"graph.yaml", "rig.yaml", "rig.mask.npy", "rig.bad-pixels.npy"}
+
+
+def test_a_simulated_file_of_version_1_opens_unchanged(tmp_path):
+    keys = {"bayer": "BGGR", "fps": 60.0, "exposure": None, "black": 3.0, "white": 4095.0, "gain": 1.0}
+    keys |= {"noise": None, "buckets": 1, "order": "alternate", "phase": 1, "transfer": "linear"}
+    description = json.dumps({"format": 1, "camera": keys, "scene_white": 500.0})
+    np.savez(tmp_path / "old.npz", mask=MASK.astype("f4"), meas=MASK[:2], orig=MASK, subframes=description)
+    camera = camera_for(tmp_path / "old.npz", {})
+    assert camera.settings == keys and np.array_equal(camera.mask, MASK)
 
 
 def test_a_later_camera_file_asks_for_an_upgrade(tmp_path):
