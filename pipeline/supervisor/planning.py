@@ -33,16 +33,15 @@ class Planning:
     ) -> None:
         """`offers` holds what other hosts offer, by receiver. Nodes that none touches stay as `before`."""
         self._files = [os.fdopen(os.memfd_create("subframes-plan"), "r+b") for _ in range(3)]
-        request, inherited = {"origin": asdict(origin), "before": None}, [x.number for x in offers.values()]
+        numbers = {name: offer.number for name, offer in offers.items()}
+        request: dict[str, object] = {"origin": asdict(origin), "offers": numbers, "before": None}
+        inherited = list(numbers.values())
         if before:
             from subframes.pipeline.graph.serialise import encode_graph
 
-            request["before"] = [
-                encode_graph(before, before.arrays).decode(),
-                before.arrays.descriptor.number,
-            ]  # type: ignore[assignment]
             inherited.append(before.arrays.descriptor.number)
-        self._files[0].write(json.dumps(request | {"offers": {x: offers[x].number for x in offers}}).encode())
+            request["before"] = encode_graph(before, before.arrays).decode(), inherited[-1]
+        self._files[0].write(json.dumps(request).encode())
         self._files[0].flush()
         descriptors = [*(file.fileno() for file in self._files), *inherited]
         self._process = ChildProcess("planner", f"{__name__}:plan", descriptors, _OOM_SCORE)

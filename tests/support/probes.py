@@ -180,11 +180,13 @@ class Faulty(Node):
 class NeedsFile(Node):
     class Params(Params):
         path: ConfigPath
+        delay: float = 0
 
     def start(self):
         self.params.path.read_bytes()
 
     def process(self, message, outputs):
+        time.sleep(self.params.delay)
         outputs.send(message.data)
 
 

@@ -19,13 +19,14 @@ def test_replicas_work_at_once_each_on_its_gpu_and_keep_the_order(folder, monkey
     nodes = {
         "source": {"type": "probes:Counter", "count": 40, "skip": [7], "shape": [4]},
         "work": {"type": "probes:Overtaking", "input": "source", "marks": ".", "replicas": 3, "gpus": [2, 0]},
-        "probe": PROBE,
+        "more": {"type": "probes:Add", "input": "work", "amount": 0, "replicas": 2},
+        "probe": PROBE | {"input": "more.negated"},
     }
     stats = run_nodes(folder, nodes)
     lines = [line for line in json_lines(folder / "probe.jsonl") if "sequence" in line]
     assert accounted_for(folder / "probe.jsonl") == list(range(40)) and stats.processed["work"] == 39
     assert all(
-        line["low"] == line["sequence"] and len(line["notes"]["bulk"]) == 500_000 for line in lines[:3]
+        -line["low"] == line["sequence"] and len(line["notes"]["bulk"]) == 500_000 for line in lines[:3]
     )
     gpus = {line["notes"]["pid"]: line["notes"]["gpu"] for line in lines}
     assert sorted(gpus.values()) == ["4", "GPU-abc", "GPU-abc"]
@@ -56,6 +57,24 @@ def test_a_live_graph_outlasts_a_killed_replica_and_a_change_in_their_number(fol
     assert stats["restarts"] == {"work": 1} and not stats["dropped"], json.dumps(stats)
     values = [line["low"] for line in json_lines(folder / "probe.jsonl") if "low" in line]
     assert values == list(range(stats["captured"]["source"]))
+
+
+def test_the_other_replicas_go_on_without_one_that_cannot_come_back(folder):
+    (folder / "device").touch()
+    work = {"type": "probes:NeedsFile", "input": "source", "path": "device", "replicas": 2, "delay": 0.02}
+    source = {"type": "probes:Counter", "live": True, "interval": 0.01, "shape": [4]}
+    with running(
+        "run", write_config(folder, {"source": source, "work": work, "probe": PROBE}), cwd=folder
+    ) as run:
+        wait_for(lambda: json_lines(folder / "probe.jsonl"))
+        (folder / "device").unlink()
+        os.kill(run.pid_of("work"), signal.SIGKILL)
+        run.wait_for_event("node failed", 2)
+        before = run.snapshot()["nodes"]["probe"]["processed"]
+        wait_for(lambda: run.snapshot()["nodes"]["probe"]["processed"] > before + 10)
+        stats = run.stop()
+    assert accounted_for(folder / "probe.jsonl") == list(range(stats["captured"]["source"]))
+    assert stats["processed"]["probe"] + stats["dropped"]["work"] == stats["captured"]["source"]
 
 
 @pytest.mark.parametrize(
