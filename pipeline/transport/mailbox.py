@@ -32,7 +32,7 @@ class Peer:
 class Mailbox:
     def __init__(self, listener: Descriptor) -> None:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._context.hwm, self._context.linger = _MOST_UNREAD, 0
+        self._context.sndhwm, self._context.rcvhwm, self._context.linger = _MOST_UNREAD, _MOST_UNREAD, 0
         # A peer may be down or frozen for any time, and the connection then just waits.
         self._context.handshake_ivl, self._context.reconnect_ivl = 0, _RECONNECT_MS
         self._inbox = self._context.socket(zmq.PULL)
