@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from subframes.imaging.files.camera_file import load_camera
     from subframes.imaging.files.inputs import open_measurements
     from subframes.imaging.recordings.raw.recording import open_recording
-    from subframes.imaging.simulation.simulator import simulate
+    from subframes.imaging.simulation.simulator import simulate, simulated_camera
     from subframes.logs import show_logs
     from subframes.nodes.output.subscriber import Frames, subscribe
     from subframes.nodes.runner import Pipeline, run
@@ -46,6 +46,7 @@ _HOMES = {
     "run": "nodes.runner",
     "show_logs": "logs",
     "simulate": "imaging.simulation.simulator",
+    "simulated_camera": "imaging.simulation.simulator",
     "ssim": "imaging.evaluation.metrics",
     "subscribe": "nodes.output.subscriber",
 }

@@ -5,6 +5,7 @@ import { element } from "./elements.js";
 import { chosenClip, openClip, showIdle } from "./player.js";
 import { get, repeat, urlOf } from "./server.js";
 
+const FRAMES_IN_MEMORY = 120;
 const list = document.querySelector("#clips ul");
 const keyOf = (clip) => `${clip.node}/${clip.id}`;
 let items = new Map();
@@ -45,9 +46,9 @@ function describe(item, clip) {
     event ? line(`${cause ?? "an"} event`) : "",
     element("span", "quiet", line(`${node}/${name}`, isOpen ? "recording" : bytes(clip.bytes))),
   );
-  // The picture is fetched again once the clip is whole.
+  // The first frames of an open clip are not on the disk yet. Its picture is fetched again once it is whole.
   const [image, source] = [item.querySelector("img"), urlOf("thumbnail", { node, name: id, open: +isOpen }).href];
-  if (clip.frames && image.src !== source) image.src = source;
+  if ((!isOpen || clip.frames > FRAMES_IN_MEMORY) && image.src !== source) image.src = source;
   return item;
 }
 

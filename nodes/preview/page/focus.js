@@ -58,5 +58,5 @@ function show({ sequence, picture, corner: [row, column], scene, mask, capturedA
 function figureRow(name, value, digits) {
   if (value === null) return [`${name} sharpness`, "cannot tell", "quiet"];
   const best = (target.best[name] = Math.max(value, target.best[name] ?? 0));
-  return [`${name} sharpness`, `${(100 * value).toFixed(digits)}% (best ${(100 * best).toFixed(digits)}%)`];
+  return [`${name} sharpness`, `${(100 * value).toFixed(digits)}%, best ${(100 * best).toFixed(digits)}`];
 }

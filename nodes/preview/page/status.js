@@ -7,10 +7,10 @@ import { report, setState } from "./header.js";
 import { get, now, post, repeat, sleep } from "./server.js";
 
 const LITTLE_DISK_SECONDS = 3600;
-const SILENT_SECONDS = 2;
+const STUCK_SECONDS = 2;
 const RECENT_DROP_SECONDS = 10;
 const triggerButton = document.querySelector("#trigger");
-const progress = new Map(); // For each node, its counts and when each last grew.
+const drops = new Map(); // For each node, its count and when that last grew.
 let shownStreams;
 
 export function watchStatus() {
@@ -34,27 +34,21 @@ function show(status) {
   report("connection", []);
   report("graph", [
     ...status.problems.map((text) => [text, "bad"]),
-    ...nodes.flatMap(([name, node]) => problemsOf(name, node, status.state === "running")),
+    ...nodes.flatMap(([name, node]) => problemsOf(name, node)),
   ]);
   showDisks(nodes.filter(([, node]) => node.folders.length));
   drawGraph(status);
 }
 
-/** The supervisor is slower to judge a node, as it may restart it. Here a suspicion is shown at once. */
-function problemsOf(name, node, isRunning) {
-  const last = progress.get(name) ?? { ...node, movedAt: now(), droppedAt: -Infinity };
-  const movedAt = node.processed === last.processed && isRunning ? last.movedAt : now();
-  const droppedAt = node.dropped > last.dropped ? now() : last.droppedAt;
-  const usualSeconds = node.processed === last.processed ? last.usualSeconds : node.rate && 1 / node.rate;
-  progress.set(name, { ...node, movedAt, droppedAt, usualSeconds });
-  const silence = now() - movedAt;
-  const isSilent = node.live && !node.queue && silence > Math.max(SILENT_SECONDS, 3 * (usualSeconds ?? 0));
-  const isStuck = node.queue && node.busy_for > Math.max(SILENT_SECONDS, 3 * (node.work_seconds ?? 0));
-  const suspicion =
-    (isSilent && `no measurement for ${duration(silence)}`) ||
-    (isStuck && `has been busy with one measurement for ${duration(node.busy_for)}`);
+/** The supervisor gives a node that is computing more time. Here a suspicion is shown at once. */
+function problemsOf(name, node) {
+  const last = drops.get(name) ?? { count: node.dropped, at: -Infinity };
+  const droppedAt = node.dropped > last.count ? now() : last.at;
+  drops.set(name, { count: node.dropped, at: droppedAt });
+  const isStuck = node.queue && node.busy_for > Math.max(STUCK_SECONDS, 3 * (node.work_seconds ?? 0));
+  const problem = node.problem ?? (isStuck && `has been busy with one measurement for ${duration(node.busy_for)}`);
   return [
-    (node.problem || suspicion) && [`${name}: ${node.problem ?? suspicion}`, "bad"],
+    problem && [`${name}: ${problem}`, "bad"],
     now() - droppedAt < RECENT_DROP_SECONDS && [`${name}: is dropping measurements`, "warning"],
   ];
 }
