@@ -66,6 +66,6 @@ def show_state(tracked: Measurement, camera: Camera, outputs: Outputs) -> None:
         phase=(state.position - count_of(tracked.sequence, tracked.notes)) % camera.period
         if camera.period > 1
         else None,
-        black=state.black and state.black[0],
-        white=state.white and state.white[0],
+        black=state.black[0] if state.black else None,
+        white=state.white[0] if state.white else None,
     )

@@ -126,7 +126,7 @@ def _fence(_: Any) -> Any:
 
 
 @subroutine
-def _scale_values(source: int, step: int, scale: float, target: int, count: int) -> int:
+def _scale_values(source: int, step: int, scale: float, target: int, count: int) -> int32:
     """Returns the bits of the largest magnitude that it read, since a kernel cannot compare with NaN."""
     values, out, highest = _floats_at(source), _floats_at(target), int32(0)
     for x in range(count):
@@ -137,7 +137,7 @@ def _scale_values(source: int, step: int, scale: float, target: int, count: int)
 
 
 @subroutine
-def _scale_row(source: int, step: int, scale: float, target: int, count: int, ahead: int) -> int:
+def _scale_row(source: int, step: int, scale: float, target: int, count: int, ahead: int) -> int32:
     if count >= _LINE and step == 1:
         return _scale_lines(source, 1, scale, target, count, ahead)
     if count >= _LINE and step == 2:
@@ -159,7 +159,7 @@ def _stream_row(source: int, target: int, count: int) -> None:
 @kernel
 def _unpack(
     table: np.ndarray, firsts: np.ndarray, scales: np.ndarray, out: np.ndarray, line: np.ndarray
-) -> int:
+) -> int32:
     """It streams if `line` has room for a row."""
     subframes, planes, height, width = out.shape
     streams, highest = len(line) >= width, int32(0)

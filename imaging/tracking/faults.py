@@ -36,7 +36,7 @@ class LitSubframes(NamedTuple):
     """The one stretch of a mask's patterns through which a measurement got its light."""
 
     first: int
-    count: int
+    length: int
 
 
 def has_swapped_bytes(sample: Sample, dtype: np.dtype) -> bool:
@@ -92,7 +92,7 @@ def _drops_from(limit: int, fit: Fit) -> bool:
     )
     is_beyond = is_calm[..., None] & (predicted + fit.levels.black[0] > 1.05 * limit)
     wrapped = np.count_nonzero((np.abs(seen + limit - predicted) < 0.2 * limit)[is_beyond])
-    return fit.trace > SIGNIFICANT and wrapped >= max(_LEAST_WRAPPED, 0.6 * np.count_nonzero(is_beyond))
+    return bool(fit.trace > SIGNIFICANT and wrapped >= max(_LEAST_WRAPPED, 0.6 * np.count_nonzero(is_beyond)))
 
 
 def lit_subframes(fit: Fit) -> LitSubframes | None:
@@ -115,22 +115,24 @@ def lit_subframes(fit: Fit) -> LitSubframes | None:
 def unused_patterns(lit: LitSubframes, before: LitSubframes | None, fit: Fit) -> str | None:
     """The cause, if the exposure is shorter than the mask. A flash looks alike, but only once."""
     length = fit.sampler.camera.subframes
-    is_repeated = before == lit and lit.first == 0 and lit.count > 1
-    is_moving_on = before is not None and (before.first + before.count) % length == lit.first
-    is_moving_on &= before is not None and before.count == lit.count
+    is_repeated = before == lit and lit.first == 0 and lit.length > 1
+    is_moving_on = before is not None and (before.first + before.length) % length == lit.first
+    is_moving_on &= before is not None and before.length == lit.length
     # An object that leaves the frame looks alike too, but is small.
     is_plain = (
-        lit.first == 0 and lit.count >= (4 if length > 16 else 8) and fit.telling_blocks >= 2 * _LEAST_TELLING
+        lit.first == 0
+        and lit.length >= (4 if length > 16 else 8)
+        and fit.telling_blocks >= 2 * _LEAST_TELLING
     )
-    if lit.count == length or not (is_repeated or is_moving_on or is_plain):
+    if lit.length == length or not (is_repeated or is_moving_on or is_plain):
         return None
-    if lit.count == 1:
+    if lit.length == 1:
         return "each frame has passed just one of the mask's patterns; sum each exposure's frames into one"
-    cure = f"set `subframes: {lit.count}` (-T {lit.count})"
+    cure = f"set `subframes: {lit.length}` (-T {lit.length})"
     if lit.first:
         cure += " and `order: cycle`"
-        return f"the mask has {length} patterns, but each exposure takes the next {lit.count}; {cure}"
-    return f"the mask has {length} patterns, but the exposure used only the first {lit.count}; {cure}"
+        return f"the mask has {length} patterns, but each exposure takes the next {lit.length}; {cure}"
+    return f"the mask has {length} patterns, but the exposure used only the first {lit.length}; {cure}"
 
 
 def shows_something(fit: Fit) -> bool:

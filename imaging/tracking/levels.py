@@ -82,7 +82,7 @@ def is_clip(fit: Fit, bucket: int, top: float) -> bool:
     _, predicted = extrapolated(fit, bucket, ~is_clipped)
     is_beyond = predicted > 1.15 * (top - black)
     at_top = is_clipped & (counts <= top + 2 * _CLIP_WIDTH * (top - black))
-    return np.count_nonzero(is_beyond) >= _LEAST_CLIPPED and at_top[is_beyond].mean() > 0.7
+    return bool(np.count_nonzero(is_beyond) >= _LEAST_CLIPPED and at_top[is_beyond].mean() > 0.7)
 
 
 def is_exceeded(sample: Sample, levels: Levels) -> np.ndarray:

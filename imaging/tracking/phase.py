@@ -25,6 +25,7 @@ from subframes.imaging.tracking.sample import (
 from subframes.imaging.tracking.state import Pose
 from subframes.imaging.tracking.warp import blocks_at
 
+# `benchmarks/tracking.py sweep` shows what the constants of this test trade against each other.
 _CHANGED_BLOCKS = 48
 _MOST_KNOTS = 16
 # Of a cell's mean and slopes, this much is kept: they hold the change, but also the scene's own shape.

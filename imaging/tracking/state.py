@@ -68,7 +68,8 @@ class CameraState(NamedTuple):
         """The inverse of `as_notes`. It is None for a measurement that has not been tracked."""
         if STATE_NOTE not in notes:
             return None
-        values = {key: tuple(x) if isinstance(x, list) else x for key, x in notes[STATE_NOTE].items()}
+        stored = notes[STATE_NOTE].items()
+        values: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in stored}
         pose = Pose(**{key: values[key] for key in Pose._fields if key in values})
         return cls(pose, **{key: values[key] for key in cls._fields[1:] if key in values})
 
