@@ -4,7 +4,8 @@
 
 live   A live graph on a piezo rig whose mask drifts by 2 pixels and which loses frames. Its capture and its
        `reconstruct` node are killed on the way, and then the whole graph is started again. Each time, its
-       last measurements are scored against a steady rig's. The target is a loss under 1.5 dB.
+       last measurements are scored against the same ones of a steady rig. The target is a loss
+       under 1.5 dB.
 drift  The loss for several rigs and drifts, with tracking and without. The target is under 1.5 dB, and on a
        steady rig under 0.05 dB.
 phase  How many exposures of a to-and-fro mask play backwards after a lost frame (target: at most 4), and
@@ -24,7 +25,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from subframes import Camera, Pipeline, make_mask, psnr, reconstruct
+from subframes import Camera, Pipeline, Reconstructor, make_mask, psnr, reconstruct
 from subframes.imaging.decoding.decoder import Decoder, numbered
 from subframes.imaging.simulation.settings import RigSettings
 from subframes.imaging.simulation.simulator import Simulator, build_rig
@@ -47,47 +48,44 @@ def filmed(simulator, count, first=0):
     return map(np.stack, zip(*pairs, strict=True))
 
 
-def live_scores(folder, rig, exposures, fps, kills=()):
-    """Runs a live graph for so many exposures. Returns the last ones' PSNR by number, and the state."""
-    simulator = simulator_of(rig)
-    count = exposures - len(rig.get("lost", []))
+def last_results(folder, rig, fps, kills):
+    """Runs a live graph until the rig has settled and all `kills` are back, and returns its last results."""
     config = {
         "camera": {"mask": str(folder / "mask.npy"), "fps": fps},
         "nodes": {
-            "capture": {"type": "capture.simulate", "realtime": True, "measurements": count, **rig},
+            "capture": {"type": "capture.simulate", "realtime": True, "loop": True, **rig},
             "raw": {"type": "record.raw", "input": "capture", "directory": str(folder / "raw")},
             "reconstruct": {"type": "reconstruct", "input": "capture"},
         },
     }
-    scores, kills, state = {}, dict(kills), None
     with Pipeline(config, frames_from="reconstruct") as graph:
-        for result in graph.frames("reconstruct", timeout=120):
-            for sequence in [x for x in kills if x <= result.sequence]:
-                os.kill(graph.status()["nodes"][kills.pop(sequence)]["replicas"][0]["pid"], signal.SIGKILL)
-            if result.sequence >= count - SCORED:
-                exposure = next(simulator.exposures(result.sequence))
-                scores[exposure.number] = psnr(result.data, simulator.truth(exposure), simulator.white).mean()
-                state = result.notes["camera_state"]
-    return scores, state
+        results = graph.frames("reconstruct", timeout=120)
+        for node in kills:
+            list(islice(results, SCORED))
+            os.kill(graph.status()["nodes"][node]["replicas"][0]["pid"], signal.SIGKILL)
+        settled = (x for x in results if x.sequence >= max(rig["drift_over"], *rig["lost"]))
+        return list(islice(settled, SCORED, 2 * SCORED))
 
 
 def live(fps):
-    steady, exposures = {"rig": "piezo"}, 24 * fps
-    lost = [exposures // 10, exposures // 2, exposures - 2 * SCORED]
-    drifting = steady | {"drift": TWO_PIXELS, "drift_over": exposures * 3 // 4, "lost": lost}
-    kills = {exposures // 5: "capture", exposures // 2: "reconstruct"}
+    drifting = {"rig": "piezo", "drift": TWO_PIXELS, "drift_over": 40, "lost": [4, 19, 37]}
     # The next run finds the mask where the last one left it, and on its way back.
-    restarted = steady | {"drift": TWO_PIXELS, "drift_over": 1, "lost": [0]}
+    restarted = drifting | {"drift_over": 1, "lost": [0]}
+    steady = simulator_of({"rig": "piezo"})
+    solve = Reconstructor(steady.camera, track=False)
     print("| Live graph | Steady rig | This rig | Loss | Target | Last state |\n|---|---|---|---|---|---|")
     with TemporaryDirectory() as name:
         np.save((folder := Path(name)) / "mask.npy", make_mask((8, *SIZE)))
-        for label, rig, length, killed in (
-            ("drifts, loses 3 frames, 2 nodes killed", drifting, exposures, kills),
-            ("then started again", restarted, 2 * SCORED, {}),
+        for label, rig, kills in (
+            ("drifts, loses 3 frames, 2 nodes killed", drifting, ["capture", "reconstruct"]),
+            ("then started again", restarted, []),
         ):
-            wanted, _ = live_scores(folder, steady, length, fps)
-            got, state = live_scores(folder, rig, length, fps, killed)
-            good, own = np.mean([(wanted[n], got[n]) for n in wanted.keys() & got.keys()], axis=0)
+            simulator, scores = simulator_of(rig), []
+            for result in last_results(folder, rig, fps, kills):
+                exposure = next(simulator.exposures(result.sequence))
+                pair = solve(steady.measure(exposure), exposure.number), result.data
+                scores.append([psnr(x, steady.truth(exposure), steady.white).mean() for x in pair])
+            (good, own), state = np.mean(scores, axis=0), result.notes["camera_state"]
             print(
                 f"| {label} | {good:.2f} dB | {own:.2f} dB | {good - own:.2f} | 1.5 | {state} |", flush=True
             )
@@ -208,7 +206,7 @@ def cpu_seconds(work, items):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["live", "drift", "phase", "cost"])
-    parser.add_argument("--fps", type=int, default=4, help="of the live graphs, which must keep up")
+    parser.add_argument("--fps", type=int, default=5, help="of the live graphs")
     options = parser.parse_args()
     parts = {"live": lambda: live(options.fps), "drift": drift, "phase": phase, "cost": cost, "sweep": sweep}
     for part in options.parts:

@@ -38,7 +38,7 @@ _PULSE_LEAD = 0.4
 _SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
 # The evidence against the present phase is summed, less an allowance for each pair (Page's CUSUM). The limit
 # is the higher one in a scene that has long moved without telling anything.
-_ALLOWANCE, _LIMIT, _LIMIT_IF_UNTELLING = 0.6, 5.2, 10.0
+_ALLOWANCE, _LIMIT, _LIMIT_IF_UNTELLING = 0.6, 3.9, 10.0
 
 
 class PhaseFinder:
