@@ -18,7 +18,9 @@ from image import BUILD
 
 # This only ends a run whose board has died. The tests' own limits are on the board's clock.
 _HOST_PATIENCE_SECONDS = 3600
-_KERNEL_OPTIONS = "console=ttyAMA0 quiet mitigations=off cryptomgr.notests audit=0 apparmor=0 lsm=capability"
+_KERNEL_OPTIONS = (
+    "console=ttyAMA0 quiet norandmaps mitigations=off cryptomgr.notests audit=0 apparmor=0 lsm=capability"
+)
 
 
 class Board:
@@ -120,7 +122,7 @@ class Board:
     def wait_until(self, condition: str, seconds: int = 240) -> None:
         """Waits for a shell command to succeed, for at most that many of the board's seconds."""
         self.run(
-            f"for _ in $(seq {seconds}); do if {condition}; then exit; fi; sleep 1; done\n"
+            f"for _ in $(seq {seconds // 2}); do if {condition}; then exit; fi; sleep 2; done\n"
             "journalctl --boot --lines 40 --output cat --unit 'subframes@*'; exit 1"
         )
 

@@ -58,7 +58,7 @@ def test_a_boot_without_the_camera_waits_for_it(service):
 
 def test_a_read_only_remount_in_mid_write_is_reported_and_damages_nothing(service, tmp_path):
     before = rig.wait_for_status(service, lambda status: status["nodes"]["raw"]["processed"] > 10)
-    service.run("echo test >/sys/fs/ext4/vdb/trigger_fs_error; grep -q '/srv ext4 ro' /proc/mounts")
+    service.run("echo test >/sys/fs/ext4/vdb/trigger_fs_error; ! touch /srv/probe")
     status = rig.wait_for_status(service, lambda status: status["nodes"]["raw"]["dropped"], seconds=20)
     assert not status["healthy"] and status["nodes"]["raw"]["problem"] and status["run"] == before["run"]
     reboot(service)
