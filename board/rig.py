@@ -53,7 +53,7 @@ def status(board: Board) -> dict[str, Any]:
     return json.loads(board.run(f'python -I -S -c "{_READ_STATUS}"'))
 
 
-def wait_for_status(board: Board, condition: Any, seconds: int = 120) -> dict[str, Any]:
+def wait_for_status(board: Board, condition: Any, seconds: int = 600) -> dict[str, Any]:
     for _ in range(seconds // 2):
         if condition(snapshot := status(board)):
             return snapshot

@@ -15,7 +15,7 @@ SYNC_SECONDS = 1
 NODES = {
     "capture": CAPTURE,
     "raw": RAW | {"sync_seconds": SYNC_SECONDS},
-    "trigger": {"type": "trigger", "input": "capture", "longest": "2s", "threshold": 0.001},
+    "trigger": {"type": "trigger", "input": "capture", "post_roll": "3s"},
     "reconstruct": RECONSTRUCT | {"input": "trigger", "method": "gap-tv", "steps": 1},
     "video": {"type": "record.video", "input": "reconstruct", "directory": "video"},
 }
