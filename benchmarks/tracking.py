@@ -168,7 +168,7 @@ def phase():
 
 def sweep():
     streams = [stream for _, _, *stream in swept_streams()]
-    names = "_ALLOWANCE", "_LIMIT", "_PULSE_LEAD", "_SMOOTH_SHARE", "_MOST_FROM_FEW_CELLS"
+    names = "_ALLOWANCE", "_LIMIT", "_SMOOTH_SHARE", "_MOST_FROM_FEW_CELLS"
     print("| Constant | Value | Backwards after a loss | On a steady rig |\n|---|---|---|---|")
     for name, factor in [(names[0], 1), *product(names, (0.7, 1.4))]:
         with patch.object(phase_test, name, value := factor * getattr(phase_test, name)):

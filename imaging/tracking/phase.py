@@ -33,8 +33,6 @@ _SMOOTH_SHARE = 0.25
 _HALF_CYCLES = np.linspace(0.05, 2, 16)
 _POOLING_PIXELS = 8
 _FEW_CELLS = 32
-# One sine fits a wheel nearly as well as each cell's own best pulse does. This is the log of that ratio.
-_PULSE_LEAD = 0.4
 _SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
 # The evidence against the present phase is summed, less an allowance for each pair (Page's CUSUM). The limit
 # is the higher one in a scene that has long moved without telling anything.
@@ -159,8 +157,9 @@ def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray, is_w
     best = (totals := weights @ misfits).argmin()
     difference = misfits[:, totals[from_first].argmin()] - misfits[:, count + totals[from_last].argmin()]
     if np.abs(courses[best, [0, -1]]).max() < 0.5:
-        lead = weights @ (misfits[:, best] - np.log(left[:, pulses].min(axis=1))) / weights.sum()
-        if is_wide and lead < _PULSE_LEAD:
+        slow = np.flatnonzero(np.tile(_HALF_CYCLES, 2) <= 0.5)
+        lead = misfits[:, slow[totals[slow].argmin()]] - misfits[:, best]
+        if is_wide and _in_errors(lead * weights) > _SURE:
             return 0.0
     elif abs(periodic := _in_errors(difference * weights)) > _SURE and (
         is_wide or _HALF_CYCLES[best % count] > 1
