@@ -1,5 +1,5 @@
 # A simulated camera that behaves like a live one: it never waits, and runs until Ctrl-C.
-# Watch it at the address that the log gives, which is http://127.0.0.1:8765/ unless that is taken.
+# Watch it at the URL that the log and `subframes status` give.
 camera:
   mask: mask.npy        # (T, H, W); relative paths start at this file's folder
   fps: 30

@@ -1,4 +1,5 @@
 # A recorder to leave running: all measurements are kept for a while, and each motion becomes a clip.
+# Watch it, and trigger it by hand, at the URL that the log and `subframes status` give.
 camera:
   mask: mask.npy        # (T, H, W); relative paths start at this file's folder
   fps: 30
@@ -15,3 +16,4 @@ nodes:
   trigger:     {type: trigger, input: capture, pre_roll: 0.5s, post_roll: 0.5s}
   reconstruct: {type: reconstruct, input: trigger, method: auto}
   video:       {type: record.video, input: reconstruct, directory: out/events, max_size: 5GB, min_free: 500MB}
+  preview:     {type: preview, input: {measurements: capture, subframes: reconstruct}}
