@@ -106,6 +106,8 @@ class DropWarnings:
         new, busy = self._stats.dropped - self._dropped, self._stats.busy_seconds
         if new:
             slowest = max(busy, key=lambda name: busy[name] - self._busy_seconds.get(name, 0), default=None)
+            # A node that is down or stalled has done no work at all.
+            slowest = next((name for name in new if name in self._stats.problems), slowest)
             log.warning("dropping", dropped=dict(new), slowest=slowest)
             self._dropped, self._busy_seconds = self._stats.dropped.copy(), dict(busy)
             self._due = time.monotonic() + _WARNING_SECONDS
