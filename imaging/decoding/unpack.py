@@ -163,10 +163,8 @@ def _unpack(
     """It streams if `line` has room for a row."""
     subframes, planes, height, width = out.shape
     streams, highest = len(line) >= width, int32(0)
-    is_upside_down = table[0, 7] < 0
     for t in range(subframes):
-        for number in range(height):
-            y = height - 1 - number if is_upside_down else number
+        for y in range(height):
             # The Bayer planes of one row share their source, so they follow each other.
             for plane in range(planes):
                 row = np.intp(out.ctypes.data) + 4 * width * ((t * planes + plane) * height + y)
@@ -181,7 +179,7 @@ def _unpack(
                             scales[plane],
                             target + 4 * left,
                             table[n, 4],
-                            abs(table[n, 7]),
+                            table[n, 7],
                         )
                         highest = max(highest, bits)
                 if streams:
