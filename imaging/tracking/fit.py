@@ -147,6 +147,9 @@ class Fit:
         has_faded = other.contrast.value[0] + 2 * other.contrast.error[0] < 1
         least = _LEAST_GAIN * (1 if has_faded else 1 + 8 * (1 - self.explained) ** 2)
         is_clear = self.advantage_over(other) > 2 and gains.sum() > least * 4 * self.telling_blocks
+        # A pose that explains little, and yet shows more of the mask than there is, has matched the scene.
+        if self.explained < 0.3 and self.plain_contrast.value[0] - 3 * self.plain_contrast.error[0] > 1.1:
+            return False
         return is_clear and (self.sampler.tile == np.inf or self.explained > 0.75)
 
     def regress(self, columns: np.ndarray, spreads: np.ndarray) -> Estimate:
