@@ -65,8 +65,8 @@ def started_node(camera):
     if camera.bayer:
         spec = spec.replace(kind=specs.MEASUREMENT_PLANES, shape=camera.planes_shape)
     context = Context("reconstruct", {MAIN: spec}, connected_outputs={MAIN}, behind_live_source=True)
-    # A GPU runs the float network too. Its tiles are larger, which only makes this work cheaper.
-    node = Reconstruct(Reconstruct.Params(method="net", provider="cpu", precision="fp32"), context)
+    # This is the artifact that a GPU runs. There its tiles are larger, and this work is cheaper.
+    node = Reconstruct(Reconstruct.Params(method="net", provider="cpu", precision="fp16"), context)
     context.outputs = node.describe()
     with patch.object(net_solver, "open_runner", StubRunner):
         node.start()

@@ -40,12 +40,12 @@ def black_of(fit: Fit, stated: np.ndarray) -> np.ndarray:
     noise = np.sqrt(np.quantile(fit.seen_energy[fit.is_usable], 0.1) / CELL_FREEDOM)
     margin = np.where((stated > 0) & (black == stated), _LEAST_ERROR_IF_STATED, _LEAST_ERROR) * fit.level
     margin = np.maximum(margin, min(noise / 2, 0.1 * fit.level))
-    # No light can be negative, so black lies no higher than the darkest cells.
-    darkest = [
-        np.quantile(mean[ok], 0.01) if ok.any() else 0
-        for mean, ok in zip(fit.mean, fit.is_usable, strict=True)
+    # Light is never negative, so black lies no higher than the darkest cells or the median pixel.
+    highest = [
+        min(np.quantile(mean[ok], 0.01) + noise, np.quantile(light[ok], 0.45)) if ok.any() else 0
+        for mean, light, ok in zip(fit.mean, fit.light, fit.is_usable, strict=True)
     ]
-    found = np.maximum(black + np.minimum(offsets, np.add(darkest, noise)), np.minimum(stated, 0))
+    found = np.maximum(black + np.minimum(offsets, highest), np.minimum(stated, 0))
     has_changed = np.abs(found - black) > np.maximum(SIGNIFICANT * errors, margin)
     is_as_stated = np.abs(found - stated) < np.maximum(2 * errors, margin / 2)
     found = np.where(is_as_stated, stated, [float(f"{level:.4g}") for level in found])
