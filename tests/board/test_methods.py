@@ -40,7 +40,7 @@ def compare(board, cases, subframes=8, **keys):
 @pytest.mark.parametrize("model", SHIPPED_MODELS)
 def test_a_network(board, model):
     subframes, keys = next((camera for word, camera in CAMERAS.items() if word in model), (8, {}))
-    cases = [{"method": "net", "model": model, "precision": precision} for precision in ("auto", "fp32")]
+    cases = [{"method": "net", "model": model, "precision": precision} for precision in ("int8", "fp32")]
     compare(board, cases, subframes, **keys)
 
 

@@ -38,7 +38,9 @@ def check_videos(board, scratch, seen):
     assert not [path for path in paths[:-1] if ".open." in path.name] + list(scratch.glob("*.damaged.*"))
     for path in (path for path in paths[:-1] if path.name not in seen):
         lines = map(json.loads, path.with_name(f"{path.name}.jsonl").read_text().splitlines())
-        assert sum(1 for _ in read_video(path)) >= 8 * sum("sequence" in line for line in lines), path.name
+        assert sum(1 for _ in read_video(path, colour=False)) >= 8 * sum(
+            "sequence" in line for line in lines
+        ), path.name
         seen.add(path.name)
 
 

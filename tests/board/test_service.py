@@ -65,4 +65,4 @@ def test_a_stop_is_clean_and_the_video_has_the_scenes_colour(service, tmp_path):
     video = min(service.fetch("/srv/rig/video", tmp_path / "video").glob("*.mp4"))
     red, green, blue = next(iter(read_video(video, colour=True))).mean(axis=(0, 1))
     assert red > 3 * max(green, blue)
-    assert '"method": "net' in video.with_name(video.name + ".jsonl").read_text().replace('":"', '": "')
+    assert '"method": "net' in video.with_name(video.name + ".jsonl").read_text()
