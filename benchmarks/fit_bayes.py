@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from fit_bayes_data import KINDS, Sample, draw_set, footage
+from fit_bayes_data import KINDS, Sample, draw, draw_set, footage
 from fit_bayes_search import Search, from_vector, log_error, to_vector
 from scipy.optimize import minimize
 
@@ -23,7 +23,7 @@ from subframes.imaging.solvers.bayesian.base import BayesianSolver
 from subframes.imaging.solvers.bayesian.constants import PosteriorWeights
 from subframes.imaging.solvers.bayesian.dct import BayesSolver
 from subframes.imaging.solvers.bayesian.dct.solver import HIGHEST_QUALITY_STEPS
-from subframes.imaging.solvers.bayesian.posterior import pooled
+from subframes.imaging.solvers.bayesian.posterior import part_weights, pooled
 from subframes.imaging.solvers.bayesian.wavelet import BayesWaveletSolver
 from subframes.imaging.solvers.gap_tv import GapTvSolver
 from subframes.imaging.solvers.kernels.volumes import planes_of
@@ -36,13 +36,13 @@ SOLVERS: dict[str, Callable[[np.ndarray], BayesianSolver]] = {
     "paper": lambda mask: BayesWaveletSolver(mask, SolverSettings(priors="paper"), 1),
 }
 # For each set of constants: the side of a crop, the size of a finite difference, and how many steps.
-SEARCHES = {"dct": (96, 0.15, 24), "motion": (64, 0.3, 10), "wavelet": (80, 0.2, 8)}
+SEARCHES = {"dct": (96, 0.15, 24), "motion": (48, 0.3, 10), "wavelet": (80, 0.2, 8)}
 PARTS = [*SEARCHES, *(f"{name}-posterior" for name in SOLVERS), "validate"]
 # The half width of the 90% interval, in standard deviations.
 WIDTH = 1.645
 # A pixel moves if its true values span this share of the scene's brightest.
 MOVING = 0.1
-_PIXELS_PER_SAMPLE = 1000
+_PIXELS_PER_SAMPLE = 300
 
 
 def save(name: str, constants: NamedTuple) -> None:
@@ -82,19 +82,27 @@ def problems(part: str, samples: list[Sample]) -> Iterator[tuple[Callable[[Named
         yield errors_of, reference_loss(sample)
 
 
-def fit_constants(part: str, clips: list[np.ndarray], steps: int | None, rate: float, seed: int) -> None:
+def fit_constants(part: str, clips: list[np.ndarray], options: argparse.Namespace) -> None:
     """Each step draws fresh samples, so nothing can be fitted to any one of them."""
     side, probe, usual_steps = SEARCHES[part]
-    search, steps = Search(getattr(fitted, part.upper()), probe, seed), steps or usual_steps
+    search, steps = (
+        Search(getattr(fitted, part.upper()), probe, options.seed, options.only),
+        options.steps or usual_steps,
+    )
     for index in range(steps):
-        samples = draw_set(clips, 1, 1000 * seed + index, side)
-        lead = search.step(problems(part, samples), rate * (1 - index / steps))
+        samples = draw_set(clips, 1, 1000 * options.seed + index, side)
+        lead = search.step(problems(part, samples), options.rate * (1 - index / steps))
         save(part.upper(), search.constants)
         print(f"{part}, step {index + 1} of {steps}: {lead:+.2f} dB over GAP-TV", flush=True)
 
 
 def is_moving(truth: np.ndarray) -> np.ndarray:
     return np.broadcast_to(np.ptp(truth, axis=0) > MOVING * truth.max(), truth.shape)
+
+
+def even_set(clips: list[np.ndarray], seed: int) -> list[Sample]:
+    """Draws each kind of camera equally often, as the interval should hold on every one."""
+    return [draw(clips, kind, 10_000 * seed + index, side=64) for index, kind in enumerate([*KINDS] * 24)]
 
 
 def fit_posterior(part: str, samples: list[Sample]) -> None:
@@ -110,11 +118,11 @@ def fit_posterior(part: str, samples: list[Sample]) -> None:
         errors.append(np.abs(planes_of(volume, size) - sample.truth).ravel()[chosen])
         cameras.append(spread.camera)
     parts, cameras, log_errors = np.array(parts, float), np.array(cameras), np.log(np.array(errors) + 1e-9)
-    like = PosteriorWeights(0.1, 1.0, 0.1, 0.1, 0.1, 0.0, 0.0, 0.0, 0.0)
+    like = PosteriorWeights(0.1, 1.0, 0.1, 0.1, 0.1, *[0.0] * 8)
 
     def loss(vector: np.ndarray) -> float:
-        weights = np.array(from_vector(vector, like))
-        log_variance = np.log(weights[:5] @ parts + 1e-18) + (cameras @ weights[5:])[:, None]
+        factors = part_weights(from_vector(vector, like), cameras)
+        log_variance = np.log((factors[:, None] @ parts)[:, 0] + 1e-18)
         excess = log_errors - np.log(WIDTH) - log_variance / 2
         return np.maximum(0.9 * excess, -0.1 * excess).mean()
 
@@ -152,6 +160,7 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, help="of each search")
     parser.add_argument("--rate", type=float, default=0.5, help="of a search's first step; it falls to 0")
     parser.add_argument("--seed", type=int, default=1, help="give another when you resume")
+    parser.add_argument("--only", action="append", default=[], metavar="NAME", help="holds the others fixed")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the decoded clips between calls")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.parts) - set(PARTS):
@@ -160,8 +169,8 @@ if __name__ == "__main__":
         for name in arguments.parts or PARTS:
             clips = footage(arguments.data, name == "validate", arguments.cache or Path(scratch))
             if name in SEARCHES:
-                fit_constants(name, clips, arguments.steps, arguments.rate, arguments.seed)
+                fit_constants(name, clips, arguments)
             elif name.endswith("-posterior"):
-                fit_posterior(name.removesuffix("-posterior"), draw_set(clips, 8, arguments.seed))
+                fit_posterior(name.removesuffix("-posterior"), even_set(clips, arguments.seed))
             else:
                 validate(draw_set(clips, 6, 0))

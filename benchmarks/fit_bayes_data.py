@@ -174,8 +174,17 @@ def draw(clips: list[np.ndarray], kind: str, seed: int, side: int = 96) -> Sampl
         truth = _with_objects(truth, rng)
     elif scene > (0.95 if kind == "random" else 0.85):
         truth = _as_print(clips, shape, rng)
+    if rng.random() < 0.1:
+        truth = truth[:1].repeat(len(truth), axis=0)
     is_noisy = bool(optics) or rng.random() < 0.25
-    noise = {"photons": 10 ** rng.uniform(2.8, 4), "noise": rng.uniform(0, 0.004)} if is_noisy else {}
+    noise = (
+        {
+            "photons": 10 ** rng.uniform(*(1, 2.8) if rng.random() < 0.3 else (2.8, 4)),
+            "noise": 10 ** rng.uniform(-3.5, -1.8),
+        }
+        if is_noisy
+        else {}
+    )
     camera = Camera(make(shape, rng), buckets=2 if kind == "two buckets" else 1)
     rig = Rig.of(camera, RigSettings(**optics, **noise, seed=seed))
     light = rig.measure(truth, 2, 1.0).reshape(1, -1, side, side)

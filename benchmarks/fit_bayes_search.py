@@ -4,7 +4,7 @@ A solve gives thousands of errors, not just one score, so one solve for each con
 The search runs the shipped kernels themselves, and needs no differentiable copy of them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, get_type_hints
 
 import numpy as np
@@ -17,10 +17,10 @@ _POWER_UNIT = 0.4
 _LONGEST_MOVE = 0.5
 
 
-def _leaves(constants: NamedTuple) -> Iterator[tuple[float, float | None, float | None]]:
+def _leaves(constants: NamedTuple) -> Iterator[tuple[str, float, float | None, float | None]]:
     for name, hint in get_type_hints(type(constants), include_extras=True).items():
         value = getattr(constants, name)
-        yield from _leaves(value) if isinstance(value, tuple) else [(value, *hint.__metadata__)]
+        yield from _leaves(value) if isinstance(value, tuple) else [(name, value, *hint.__metadata__)]
 
 
 def to_vector(constants: NamedTuple) -> np.ndarray:
@@ -28,7 +28,7 @@ def to_vector(constants: NamedTuple) -> np.ndarray:
     return np.array(
         [
             value / _POWER_UNIT if low is None else np.log(value) if high is None else logit(value / high)
-            for value, low, high in _leaves(constants)
+            for _, value, low, high in _leaves(constants)
         ]
     ).clip(-30, 30)
 
@@ -37,7 +37,7 @@ def from_vector(vector: np.ndarray, like: NamedTuple) -> NamedTuple:
     """Undoes `to_vector`."""
     values = (
         x * _POWER_UNIT if low is None else np.exp(x) if high is None else high * expit(np.clip(x, -4, 4))
-        for x, (_, low, high) in zip(vector, _leaves(like), strict=True)
+        for x, (_, _, low, high) in zip(vector, _leaves(like), strict=True)
     )
 
     def rebuilt(part: NamedTuple) -> NamedTuple:
@@ -52,7 +52,10 @@ def log_error(errors: np.ndarray) -> float:
 
 
 class Search:
-    def __init__(self, constants: NamedTuple, probe: float, seed: int) -> None:
+    def __init__(self, constants: NamedTuple, probe: float, seed: int, only: Sequence[str] = ()) -> None:
+        """`only` names the constants that may change. All do if it is empty."""
+        is_free = [not only or name in only for name, *_ in _leaves(constants)]
+        self._axes = np.eye(len(is_free))[is_free]
         self.constants, self._probe, self._rng = constants, probe, np.random.default_rng(seed)
         self._hessian = self._velocity = 0.0
 
@@ -68,13 +71,13 @@ class Search:
         signs = (1, -1)
         probes = [
             [from_vector(start + sign * self._probe * axis, self.constants) for sign in signs]
-            for axis in np.eye(len(start))
+            for axis in self._axes
         ]
         gradient, hessian, leads = 0.0, 0.0, []
         for errors_of, reference in problems:
             errors = errors_of(self.constants).ravel()
             leads.append(reference - log_error(errors))
-            sides = self._rng.integers(2, size=len(start))
+            sides = self._rng.integers(2, size=len(probes))
             jacobian = np.stack(
                 [
                     (errors_of(pair[side]).ravel() - errors) * np.float32(signs[side] / self._probe)
@@ -90,5 +93,5 @@ class Search:
         scale = np.diag(self._hessian)
         move = -np.linalg.solve(self._hessian + np.diag(0.03 * scale + 0.01 * np.median(scale)), gradient)
         self._velocity = 0.5 * self._velocity + rate * move / max(1, np.abs(move).max() / _LONGEST_MOVE)
-        self.constants = from_vector(start + self._velocity, self.constants)
+        self.constants = from_vector(start + self._velocity @ self._axes, self.constants)
         return float(np.mean(leads))

@@ -25,9 +25,9 @@ DEFAULT_STEPS = 40
 _TV_WEIGHT = 0.3
 _DUAL_UPDATES = 4
 _DUAL_STEP = 0.25
-# A pixel that hardly opens would have its noise amplified without limit. This is a share of the mean energy.
-_DAMPING = 3e-3
-# The field's start grows with T, and past this length 40 steps could not undo it.
+# A pixel with less than this share of the mean energy is left out, or its noise would be amplified for ever.
+_HARDLY_OPEN = 0.01
+# The field's start grows with the light. Past this many half-open subframes, 40 steps could not undo it.
 _USUAL_LENGTH = 8
 
 
@@ -36,15 +36,19 @@ class GapTvSolver(Solver):
         self._steps = settings.steps or DEFAULT_STEPS
         self.description = f"gap-tv, {self._steps} steps"
         self._threads = Threads(threads)
+        energy = max(mask.shape[2] * float(np.vdot(mask, mask)) / mask.size, 1e-12)
+        self._least_energy = _HARDLY_OPEN * energy
         self.set_mask(mask)
         height, _, width = self._masks[0].shape
         self._frames = np.zeros((len(mask), height, mask.shape[2], width), float32)
-        self._start = float32(min(1, _USUAL_LENGTH / mask.shape[2]))
-        damping = _DAMPING * max(mask.shape[2] * float(np.vdot(mask, mask)) / mask.size, _DAMPING)
-        self._pull = DataStepParams(np.ones(mask.shape[2], float32), damping, keep=1.0, of_memory=1.0)
+        self._start = float32(min(1, _USUAL_LENGTH * max(1 / mask.shape[2], 0.5 / energy)))
+        self._pull = DataStepParams(
+            np.ones(mask.shape[2], float32), self._least_energy, keep=1.0, of_memory=1.0
+        )
 
     def set_mask(self, mask: np.ndarray) -> None:
-        self._masks = [volume_of(plane) for plane in mask]
+        is_open = np.einsum("pbthw,pbthw->pbhw", mask, mask) >= self._least_energy
+        self._masks = [volume_of(plane) for plane in mask * is_open[:, :, None]]
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         size = measurement.shape[-2:]

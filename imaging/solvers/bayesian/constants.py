@@ -116,16 +116,17 @@ class Paths(NamedTuple):
     """Times the step's level. It holds a path still where the picture is flat."""
     wobble: Share
     """How much is kept of a path's departure from a parabola."""
+    rest: Positive
+    """A path within about this many pixels of rest is drawn to it. It would follow the estimate's errors."""
     weight_by_variance: Power
     """Where blocks overlap, each counts by this power of its posterior variance."""
 
 
 class MotionConstants(NamedTuple):
-    """For the steps of `bayes` that follow motion. They share the `Spectrum` of the others."""
+    """For the steps that follow motion. `Shrinkage` and `Spectrum` are those of the others."""
 
     pace: Pace
     schedule: Schedule
-    shrinkage: Shrinkage
     paths: Paths
 
 
@@ -165,12 +166,17 @@ class PosteriorWeights(NamedTuple):
     """The variance between their results."""
     motion: Positive
     """The square of the estimate's change between subframes, as errors of timing are errors of brightness."""
-    swing: Positive
-    """The estimate's variance over the exposure."""
     detail: Positive
     """The square of its change between pixels."""
+    moving_detail: Positive
+    """The geometric mean of that and its variance over the exposure."""
     by_length: Power
     by_strength: Power
     by_buckets: Power
     by_blur: Power
-    """The log of the factor for a fully blurred mask."""
+    """These scale all parts. Blur enters as `exp(blur)`."""
+    detail_by_length: Power
+    detail_by_weakness: Power
+    detail_by_blur: Power
+    detail_by_gaps: Power
+    """These scale `detail` alone. A weak or sparse mask hides motion, so any edge may have moved."""

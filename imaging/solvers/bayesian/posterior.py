@@ -23,9 +23,10 @@ class VarianceAccumulator:
     STEPS = 4
 
     def __init__(self, mask: SpectralMask) -> None:
-        logs = np.log([mask.subframes / 8, mask.strength[1:].mean(), mask.buckets])
-        self.camera = np.append(logs, mask.blur)
-        """What the last four of the `PosteriorWeights` multiply, to give the log of their factor."""
+        length, strength = np.log([mask.subframes / 8, mask.strength[1:].mean()])
+        of_all = length, strength, np.log(mask.buckets), mask.blur
+        self.camera = np.array([of_all, (length, max(0, -strength), mask.blur, np.log(mask.reach))])
+        """`(2, 4)`: the logs of what the powers in `PosteriorWeights` act on."""
         self._within: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
@@ -40,12 +41,21 @@ class VarianceAccumulator:
         mean = sum(self._frames[1:], self._frames[0]) / float32(len(self._frames))
         yield sum(np.square(frames - mean) for frames in self._frames) / float32(len(self._frames))
         yield np.square(np.gradient(mean, axis=1))
-        yield mean.var(axis=1, keepdims=True)
-        yield np.square(np.gradient(mean, axis=0)) + np.square(np.gradient(mean, axis=2))
+        yield (detail := np.square(np.gradient(mean, axis=0)) + np.square(np.gradient(mean, axis=2)))
+        yield np.sqrt(detail * mean.var(axis=1, keepdims=True))
 
     def deviation(self, weights: PosteriorWeights) -> np.ndarray:
-        factors = np.exp(self.camera @ weights[5:]) * np.array(weights[:5])
-        return np.sqrt(pooled(sum(float32(k) * part for k, part in zip(factors, self.parts(), strict=True))))
+        factors = part_weights(weights, self.camera)
+        total = sum(float32(k) * part for k, part in zip(factors, self.parts(), strict=True))
+        return np.sqrt(pooled(total))
+
+
+def part_weights(weights: PosteriorWeights, cameras: np.ndarray) -> np.ndarray:
+    """Turns cameras `(..., 2, 4)` into the factor of each part, `(..., 5)`."""
+    scales = np.exp(np.sum(cameras * np.reshape(weights[5:], (2, 4)), axis=-1))
+    factors = scales[..., :1] * np.array(weights[:5])
+    factors[..., weights._fields.index("detail")] *= scales[..., 1]
+    return factors
 
 
 def pooled(variance: np.ndarray) -> np.ndarray:

@@ -17,6 +17,8 @@ from subframes.imaging.solvers.kernels.volumes import volume_of
 # These keep what is derived from a dead plane, or from a frequency that the mask does not code, finite.
 _NEARLY_CLOSED = 1e-3
 _LEAST_STRENGTH = 0.02
+# Where the mask opens less than this, against 1/2 on average, the still guess falls back on the mean.
+_HARDLY_OPEN = 0.02
 _LONGEST_PERIOD = 2 * SIDE
 
 
@@ -31,8 +33,11 @@ class SpectralMask:
         self.buckets, self.subframes = mask.shape[:2]
         self._scale = float32(1 / (2 * self.subframes * max(float(mask.mean()), _NEARLY_CLOSED)))
         self._to_codes = temporal_basis(self.subframes) * self._scale
-        # The still guess must reach a pixel that opens.
-        self._reach = float(1 / np.sqrt(max(mask.any(axis=(0, 1)).mean(), 1 / SIDE**2)))
+        is_open = mask.sum(axis=(0, 1)) * self._scale > _HARDLY_OPEN
+        self.reach = float(1 / np.sqrt(max(is_open.mean(), 1 / SIDE**2)))
+        """The usual distance between pixels that open, which the still guess must bridge."""
+        self.peak = max(float(mask.max()), _NEARLY_CLOSED) * float(self._scale)
+        """The most that a white subframe adds to a measured value."""
         self.set_codes(mask)
         power = np.einsum("hbkw,hbkw->hk", self.codes, self.codes).mean(axis=0) / self.codes[0, :, 0].size
         self.strength = np.maximum(4 * self.subframes * power.astype(float), _LEAST_STRENGTH)
@@ -50,7 +55,7 @@ class SpectralMask:
         self.codes = self._to_codes @ volume.reshape(len(volume), self.buckets, self.subframes, -1)
         """`(H, B, K, W)`"""
         self.volume = self.codes.reshape(volume.shape)
-        self._per_openness = 1 / (self._blurred(self.codes[:, :, 0]) + float32(_NEARLY_CLOSED**2))
+        self._per_openness = 1 / (self._blurred(self.codes[:, :, 0]) + float32(_HARDLY_OPEN))
 
     def sensing(self, measurement: np.ndarray, ceiling: np.ndarray) -> Sensing:
         measured = volume_of(measurement * self._scale)
@@ -58,11 +63,12 @@ class SpectralMask:
 
     def still_guess(self, sensing: Sensing) -> tuple[np.ndarray, float]:
         """Returns a blurred still image `(H, W)` that fits the measurement, and its mean square misfit."""
-        still = self._blurred(sensing.measured) * self._per_openness
+        mean = 2 * sensing.measured.mean()
+        still = (self._blurred(sensing.measured) + float32(_HARDLY_OPEN) * mean) * self._per_openness
         return still, float(np.mean(np.square(sensing.measured - self.codes[:, :, 0] * still[:, None])))
 
     def _blurred(self, by_bucket: np.ndarray) -> np.ndarray:
-        return gaussian_filter(by_bucket.sum(axis=1), self._reach, truncate=2)
+        return gaussian_filter(by_bucket.sum(axis=1), self.reach, truncate=2)
 
 
 @cache

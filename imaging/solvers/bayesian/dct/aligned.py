@@ -13,7 +13,7 @@ import numpy as np
 from numpy import float32
 
 from subframes.imaging.jit import Threads, kernel, subroutine
-from subframes.imaging.solvers.bayesian.constants import MotionConstants, Shrinkage
+from subframes.imaging.solvers.bayesian.constants import Paths, Shrinkage
 from subframes.imaging.solvers.bayesian.dct.paths import nearest, variance_along
 from subframes.imaging.solvers.bayesian.dct.prior import Tables
 from subframes.imaging.solvers.bayesian.dct.shrinkage import Step, motion_grade, shrink_frames, shrink_spectra
@@ -65,10 +65,11 @@ class AlignedShrinker:
     """Shrinks a volume of some shape on several grids, and averages the results."""
 
     def __init__(
-        self, shape: tuple[int, ...], tables: Tables, constants: MotionConstants, threads: Threads
+        self, shape: tuple[int, ...], tables: Tables, shrinkage: Shrinkage, constants: Paths, threads: Threads
     ) -> None:
         height, self._subframes, width = shape
         self._tables, self._constants, self._threads, self._grids = tables, constants, threads, 0
+        self._shrinkage = shrinkage
         count = (self._subframes, (height // SIDE - 1) * (width // SIDE - 1))
         self._blocks = Blocks(np.empty((*count, SIDE, SIDE), float32), np.empty((*count, 2), np.int32))
         self._sums = np.zeros((self._subframes, height, 2, width), float32)
@@ -86,10 +87,10 @@ class AlignedShrinker:
         # Each grid tiles another subframe, so that the gaps between its blocks fall elsewhere.
         anchor = int(self._grids * _GOLDEN % 1 * self._subframes)
         self._grids += 1
-        model = step, self._tables, self._constants.shrinkage, _BASES, anchor, paths
+        model = step, self._tables, self._shrinkage, _BASES, anchor, paths
         self._threads.run(_shrink, len(paths), *model, guide, video, misfits, self._blocks, evidence)
         variances = evidence.variance.ravel() / step.level + _LEAST_VARIANCE
-        weights = variances**self._constants.paths.weight_by_variance
+        weights = variances**self._constants.weight_by_variance
         self._threads.run(_add_blocks, self._subframes, self._blocks, weights, _WINDOW, self._sums, least=1)
 
     def take_mean(self, earlier: np.ndarray, video: np.ndarray) -> None:

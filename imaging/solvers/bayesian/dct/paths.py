@@ -24,7 +24,7 @@ class PathFinder:
         height, count, width = shape
         self.paths, self._spare = np.zeros((2, height // SIDE - 1, width // SIDE - 1, count, 2), float32)
         """`(rows, columns, T, 2)`"""
-        self._damping, self._threads = constants.damping, threads
+        self._constants, self._threads = constants, threads
         # This matrix draws a path towards a parabola, and centres it.
         powers = np.vander(np.linspace(-1, 1, count), 3)
         parabola = powers @ np.linalg.pinv(powers)
@@ -33,9 +33,12 @@ class PathFinder:
 
     def improve(self, video: np.ndarray, level: float, is_wide: bool) -> None:
         """Fits the paths better to an estimate whose error has the variance `level`."""
-        search = float(SIDE if is_wide else 1), self._damping * level, self._smooth, _GRADIENT
+        search = float(SIDE if is_wide else 1), self._constants.damping * level, self._smooth, _GRADIENT
         self._threads.run(_improve, len(self.paths), video, *search, self.paths, self._spare)
-        self.paths, self._spare = self._spare, self.paths
+        extent = np.square(self._spare).sum(axis=3, keepdims=True).mean(axis=2, keepdims=True)
+        np.multiply(
+            self._spare, np.square(extent) / (np.square(extent) + self._constants.rest**4), out=self.paths
+        )
 
 
 @kernel

@@ -22,7 +22,7 @@ _USUAL_STILL_MISFIT = 0.005
 _USUAL_ACTIVITY = 0.1
 # These only keep quotients finite.
 _LEAST_CONTRAST = 1e-4
-_LEAST_DAMPING = 2e-3
+_LEAST_DAMPING = 0.01
 
 
 class SceneState:

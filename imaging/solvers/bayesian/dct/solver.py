@@ -97,7 +97,9 @@ class BayesSolver(BayesianSolver):
         """Improves `frames` in place."""
         constants, evidence, rounds = self._moving, self._evidence, self._rounds
         finder = PathFinder(frames.shape, constants.paths, self._threads)
-        shrinker = AlignedShrinker(frames.shape, prior.tables, constants, self._threads)
+        shrinker = AlignedShrinker(
+            frames.shape, prior.tables, self._fixed.shrinkage, constants.paths, self._threads
+        )
         now, before = self._iterates
         now[:] = before[:] = frames
         averaged, frames[:] = max(1, rounds // _AVERAGED_SHARE), 0

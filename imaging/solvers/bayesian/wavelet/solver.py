@@ -28,6 +28,11 @@ _STEPS_BEFORE_LEARNING = 3
 _AVERAGED_SHARE = 5
 _LEAST_VARIANCE = 1e-9
 _MOST_SHORTENINGS = 8
+# The misfit does not show what the mask hides, so the frames are also clipped now and then: at black, and at
+# the brightest that the measurement allows or twice white.
+_STEPS_PER_CLIP, _LEAST_TOP = 4, 2.0
+# A pixel that hardly opens would have its noise amplified without limit.
+_LEAST_DAMPING = 0.01
 
 
 class BayesWaveletSolver(BayesianSolver):
@@ -61,6 +66,7 @@ class BayesWaveletSolver(BayesianSolver):
         variance, noise = self._first_variance, constants.first_noise
         beliefs = VariationalState(frames.shape, LEVELS, self._as_paper, self._first_slab)
         averaged = max(1, round(self._steps / _AVERAGED_SHARE))
+        top = max(_LEAST_TOP, float(sensing.measured.max()) / mask.peak)
         guard = _MisfitGuard(mask.codes, sensing, spectra, 1 + constants.tolerated_rise)
         for index in range(self._steps):
             expected_misfit = float(variance @ power) + noise
@@ -92,10 +98,15 @@ class BayesWaveletSolver(BayesianSolver):
             )
             self._wavelet.inverse(spectra)
             spectra = np.roll(spectra, -shift, (0, 2))
-            if (pace := guard.pace(spectra)) < 1:
+            if index % _STEPS_PER_CLIP == _STEPS_PER_CLIP - 1:
+                np.clip(np.matmul(self._to_frames, spectra, out=frames), 0, top, out=frames)
+                np.matmul(self._to_frames.T / float32(mask.subframes), frames, out=spectra)
+            if (pace := guard.pace(spectra, min(1, DEFAULT_STEPS / self._steps))) < 1:
                 spectra = earlier + float32(pace) * (spectra - earlier)
 
-            variance = variance + constants.variance_damping * (constants.variance_share * left - variance)
+            variance = variance + pace * constants.variance_damping * (
+                constants.variance_share * left - variance
+            )
             variance = np.maximum(
                 variance, max(_LEAST_VARIANCE, constants.least_variance_share * variance.mean())
             )
@@ -111,7 +122,8 @@ class BayesWaveletSolver(BayesianSolver):
             if spread and variances is not None and index >= self._steps - spread.STEPS:
                 spread.add(self._to_frames @ spectra, np.roll(_in_pixels(variances), -shift, (0, 1)))
         total /= averaged
-        self._data_step(sensing, DataStepParams(variance.astype(float32), noise), total)
+        damping = noise + _LEAST_DAMPING * float(variance @ power)
+        self._data_step(sensing, DataStepParams(variance.astype(float32), damping), total)
         np.matmul(self._to_frames, total, out=frames)
 
     def _data_step(self, sensing: Sensing, pull: DataStepParams, spectra: np.ndarray) -> None:
@@ -131,9 +143,9 @@ class _MisfitGuard:
         self._misfit = self._misfit_of(spectra)
         self._least = self._energy(self._misfit)
 
-    def pace(self, spectra: np.ndarray) -> float:
-        """Returns the share to take of the step to `spectra`, and takes it."""
-        change, pace = self._misfit_of(spectra) - self._misfit, 1.0
+    def pace(self, spectra: np.ndarray, pace: float) -> float:
+        """Returns the share to take of the step to `spectra`, which is at most `pace`, and takes it."""
+        change = self._misfit_of(spectra) - self._misfit
         for _ in range(_MOST_SHORTENINGS):
             if (
                 energy := self._energy(misfit := self._misfit + float32(pace) * change)

@@ -18,10 +18,10 @@ def test_the_shipped_constants_lie_in_their_ranges(name):
 
 
 def test_the_search_finds_each_kind_of_constant():
-    rng, best = np.random.default_rng(0), Paths(damping=3.0, wobble=0.2, weight_by_variance=-0.7)
-    search = Search(Paths(1.0, 0.6, 0.3), probe=0.1, seed=0)
+    rng, best = np.random.default_rng(0), Paths(damping=3.0, wobble=0.2, rest=0.5, weight_by_variance=-0.7)
+    search = Search(Paths(1.0, 0.6, 0.2, 0.3), probe=0.1, seed=0)
     for index in range(25):
-        mixing, noise = rng.normal(size=(400, 3)), rng.normal(0, 0.05, 400)
+        mixing, noise = rng.normal(size=(400, 4)), rng.normal(0, 0.05, 400)
         problem = (lambda x, a=mixing, b=noise: a @ np.subtract(x, best) + b), 0.0
         search.step(iter([problem]), 0.6 * (1 - index / 25))
     assert search.constants == pytest.approx(best, rel=0.05)
