@@ -8,6 +8,7 @@ which lies at edges and where things move, so the estimate's own changes are add
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 from numpy import float32
@@ -39,15 +40,15 @@ class VarianceAccumulator:
         """Yields what the first five of the `PosteriorWeights` multiply."""
         yield np.mean(self._within, axis=0)[:, None]
         mean = sum(self._frames[1:], self._frames[0]) / float32(len(self._frames))
-        yield sum(np.square(frames - mean) for frames in self._frames) / float32(len(self._frames))
+        yield reduce(np.add, (np.square(frames - mean) for frames in self._frames)) / len(self._frames)
         yield np.square(np.gradient(mean, axis=1))
         yield (detail := np.square(np.gradient(mean, axis=0)) + np.square(np.gradient(mean, axis=2)))
         yield np.sqrt(detail * mean.var(axis=1, keepdims=True))
 
     def deviation(self, weights: PosteriorWeights) -> np.ndarray:
         factors = part_weights(weights, self.camera)
-        total = sum(float32(k) * part for k, part in zip(factors, self.parts(), strict=True))
-        return np.sqrt(pooled(total))
+        terms = (float32(k) * part for k, part in zip(factors, self.parts(), strict=True))
+        return np.sqrt(pooled(reduce(np.add, terms)))
 
 
 def part_weights(weights: PosteriorWeights, cameras: np.ndarray) -> np.ndarray:

@@ -102,7 +102,7 @@ def _try(video: np.ndarray, y: int, x: int, path: np.ndarray, best: np.ndarray, 
 
 @subroutine
 def _patch_variance(video: np.ndarray, y: int, x: int, path: np.ndarray) -> float:
-    total = float32(0)
+    total = 0.0
     for quarter in range(4):
         total += variance_along(video, y + SIDE * (quarter >> 1), x + SIDE * (quarter & 1), path)
     return total
