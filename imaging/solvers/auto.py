@@ -18,6 +18,7 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
+_FEW_OPENINGS = 2.8  # At T = 8 that is a mask that is a quarter open, where the two are about level.
 
 Result = TypeVar("Result")
 
@@ -28,10 +29,26 @@ def may_fall_back(error: Exception, settings: SolverSettings) -> bool:
     return settings.method == "auto" and not lacks_named_gpu and not isinstance(error, WrongModelError)
 
 
-def _bayes_is_better(mask: np.ndarray, settings: SolverSettings) -> bool:
-    """As measured against the shipped model, unless a setting asks for the network."""
+def _why_bayes_is_better(mask: np.ndarray, settings: SolverSettings) -> str | None:
+    """As measured against the shipped networks by benchmarks/models.py, unless a setting asks for them."""
     is_left_open = (settings.provider, settings.precision, settings.still) == ("auto", "auto", None)
-    return is_left_open and settings.model in MODELS and mask.shape[1] == 2
+    if not is_left_open or settings.model not in MODELS:
+        return None
+    if mask.shape[1] == 2:
+        return "the better choice for two buckets"
+    openings = _openings(mask)
+    return (
+        "the better choice for a sparse mask" if openings < min(_FEW_OPENINGS, 0.4 * mask.shape[2]) else None
+    )
+
+
+def _openings(mask: np.ndarray) -> float:
+    """Over how many subframes a pixel spreads its light: `sum (sum_t m)^2 / sum m^2`.
+
+    It is 1 for a one-hot mask, and `1 + (T - 1) p` for a random one. Dark pixels and the scale do not count.
+    """
+    rows = mask[..., :: max(1, mask.shape[-2] // 128) | 1, :]
+    return float(np.square(rows.sum(axis=2)).sum() / max(np.square(rows).sum(), 1e-30))
 
 
 class AutoSolver(Solver):
@@ -45,8 +62,8 @@ class AutoSolver(Solver):
         self._cause = ""
         self._until_retry: float = np.inf
         self._retry_interval = _FIRST_RETRY
-        if _bayes_is_better(mask, settings):
-            self._cause = "the better choice for two buckets"
+        if cause := _why_bayes_is_better(mask, settings):
+            self._cause = cause
             log.info("choosing bayes", cause=self._cause)
         else:
             try:
