@@ -24,20 +24,26 @@ def benchmark(
 
     from subframes import Camera, InputError, Reconstructor, make_mask, psnr
     from subframes.cli.common.parsing import parse_size
-    from subframes.imaging.models import SHIPPED_MODELS
+    from subframes.imaging.models import SHIPPED_MODELS, artifact_path
     from subframes.imaging.simulation.scene import Scene
+    from subframes.imaging.solvers.net import providers
+    from subframes.imaging.solvers.net.artifact import ArtifactInfo
 
     camera = Camera(make_mask((subframes, *parse_size(size))))
     scene = Scene(camera.size, colour=False)
     measurement = camera.forward(truth := np.stack([scene.at(t / subframes) for t in range(subframes)]))
     network = {"method": "net", "model": model, "threads": threads}
-    exact = Reconstructor(
-        camera, provider="cpu", precision="fp32" if model in SHIPPED_MODELS else "auto", **network
-    )
+    is_shipped = model in SHIPPED_MODELS
+    exact = Reconstructor(camera, provider="cpu", precision="fp32" if is_shipped else "auto", **network)
     reference, all_agree = exact(measurement), True
+    choices = [*providers.BEST_PRECISION.items(), ("cpu", "fp32")]
+    if not is_shipped:
+        path = artifact_path(model, "")
+        own = ArtifactInfo.from_metadata(providers.read_metadata(path), path).precision
+        choices = [(provider, own) for provider in providers.PROVIDERS]
     print(f"{'ms each':>8}  {'frames/s':>8}  {'PSNR':>6}  {'match':>6}  method")
     for settings in [
-        *({**network, "provider": name} for name in ("tensorrt", "cuda", "cpu")),
+        *({**network, "provider": provider, "precision": precision} for provider, precision in choices),
         {"method": "bayes", "threads": threads},
     ]:
         try:
@@ -51,7 +57,7 @@ def benchmark(
         each, verdict = (time.perf_counter() - start) / count, "-"
         if "provider" in settings:
             agreement = psnr(frames, reference).mean()
-            agrees = agreement >= _LEAST_AGREEMENT[solve.description.split(", ")[-2]]
+            agrees = agreement >= _LEAST_AGREEMENT[str(settings["precision"])]
             verdict, all_agree = f"{agreement:.1f}" if agrees else "WRONG", all_agree and agrees
         figures = f"{1e3 * each:8.1f}  {subframes / each:8.0f}  {psnr(frames, truth).mean():6.2f}"
         print(f"{figures}  {verdict:>6}  {solve.description}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import signal
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,6 +44,18 @@ def train(
     lower_width: Annotated[int | None, Option(help="Channels of the U-net's lower level.")] = None,
     blocks: Annotated[int | None, Option(help="Residual blocks per stage.")] = None,
     upper_blocks: Annotated[int | None, Option(help="Those on the U-net's upper level.")] = None,
+    aligned_stages: Annotated[
+        int | None, Option(help="Stages that follow motion, behind the plain ones.")
+    ] = None,
+    aligned_steps: Annotated[int | None, Option(help="How often each filters along the motion.")] = None,
+    motion_levels: Annotated[int | None, Option(help="Coarser levels of the motion estimate.")] = None,
+    motion_width: Annotated[int | None, Option(help="The motion estimate's channels.")] = None,
+    motion_blocks: Annotated[int | None, Option(help="Its residual blocks per level and stage.")] = None,
+    mirrored: Annotated[bool | None, Option(help="Average the plain stages over a half turn.")] = None,
+    early_exit: Annotated[bool | None, Option(help="Let a CPU stop early where nothing moves.")] = None,
+    trains: Annotated[str | None, Option(help="all (default), or only one part: aligned or exit.")] = None,
+    reuse: Annotated[int | None, Option(help="With --trains aligned: how often a crop serves.")] = None,
+    minutes: Annotated[float | None, Option(help="Train this long in all, in place of --steps.")] = None,
     steps: Annotated[int | None, Option(help="Steps in all; the learning rate falls to 0 over them.")] = None,
     batch: Annotated[int | None, Option(help="Crops per step.")] = None,
     crop: Annotated[int | None, Option(help="A crop's side in pixels.")] = None,
@@ -52,6 +65,11 @@ def train(
     shortest: Annotated[int | None, Option(help="The least such T.")] = None,
     longest: Annotated[int | None, Option(help="The greatest such T.")] = None,
     fast_scenes: Annotated[float | None, Option(help="Share of crops with plain, fast objects.")] = None,
+    still_grounds: Annotated[float | None, Option(help="Share of crops from a fixed camera.")] = None,
+    optical_masks: Annotated[float | None, Option(help="Share of crops with a coarse, blurred mask.")] = None,
+    sparse_masks: Annotated[
+        float | None, Option(help="Share of crops with a one-hot or sparse mask.")
+    ] = None,
     int8_share: Annotated[float | None, Option(help="The last share of steps, which round as int8.")] = None,
     validate_every: Annotated[int | None, Option(help="Steps between validating and saving.")] = None,
     seed: Annotated[int | None, Option(help="Seeds the weights and the crops.")] = None,
@@ -79,46 +97,61 @@ def train(
     shape = given(subframes=subframes, stages=stages, history=history, data_step=data_step, denoiser=denoiser)
     shape |= given(width=width, lower_width=lower_width, blocks=blocks, upper_blocks=upper_blocks)
     sensor = given(buckets=own.buckets if own else buckets, bayer=colour or None)
+    added = given(aligned_stages=aligned_stages, aligned_steps=aligned_steps, motion_levels=motion_levels)
+    added |= given(
+        motion_width=motion_width, motion_blocks=motion_blocks, mirrored=mirrored, early_exit=early_exit
+    )
     wanted = initialise.InitOptions(
-        preset, shape, sensor, own, learn_mask, parse_size(size) if size else None
+        preset, shape, sensor, added, own, learn_mask, parse_size(size) if size else None
     )
     checkpoint, stored = initialise.starting_point(output, start_from, wanted, from_options)
     changes = given(steps=steps, batch=batch, crop=crop, learning_rate=learning_rate, variety=variety)
     changes |= given(other_lengths=other_lengths, shortest=shortest, longest=longest, fast_scenes=fast_scenes)
     changes |= given(int8_share=int8_share, validate_every=validate_every, seed=seed, noise=noise)
+    changes |= given(minutes=minutes, trains=trains, reuse=reuse, still_grounds=still_grounds)
+    changes |= given(optical_masks=optical_masks, sparse_masks=sparse_masks)
     recipe, is_colour = from_options(Recipe, stored, **changes), checkpoint.network.settings.bayer
     with progress_bars() as bars:
         loaded = load_footage(footage, is_colour, lambda x: bars.track(x, description="Reading footage"))
     trainer = Trainer(checkpoint, recipe, *loaded, initialise.masks_of(own, is_colour) if own else None)
     if trainer.has_one_camera and not trainer.history:
         trainer.validate()
-    with closing(trainer):
-        _run(trainer, output)
+    with closing(trainer), _stop_signals() as stop_signals:
+        _run(trainer, output, stop_signals)
     if trainer.has_one_camera:
         before, after = (trainer.history[index]["camera"] for index in (0, -1))
         print(f"Held-out footage through this camera: {before:.2f} dB before, {after:.2f} dB after")
 
 
-def _run(trainer: Trainer, output: Path) -> None:
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Collects them, since only a stop between steps keeps the weights and the optimiser consistent."""
+    received: list[int] = []
+    numbers = signal.SIGINT, signal.SIGTERM
+    earlier = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _run(trainer: Trainer, output: Path, stop_signals: list[int]) -> None:
     from subframes.cli.common.console import progress_bars
     from subframes.logs import log
 
-    # Stopping between steps keeps the weights and the optimiser's state consistent.
-    stop_signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: stop_signals.append(received))
     recipe, recent_psnr = trainer.recipe, None
     log.info("training", first_step=trainer.steps_done, **recipe.model_dump())
     with progress_bars() as bars:
-        bar = bars.add_task("Training", total=recipe.steps, completed=trainer.steps_done)
-        while trainer.steps_done < recipe.steps and not stop_signals:
+        bar = bars.add_task("Training", total=1, completed=trainer.progress)
+        while trainer.progress < 1 and not stop_signals:
             psnr = trainer.step()
             recent_psnr = psnr if recent_psnr is None else recent_psnr + 0.005 * (psnr - recent_psnr)
-            bars.update(bar, advance=1, description=f"Training, {recent_psnr:.2f} dB")
-            if trainer.steps_done % recipe.validate_every == 0 or trainer.steps_done == recipe.steps:
+            bars.update(bar, completed=trainer.progress, description=f"Training, {recent_psnr:.2f} dB")
+            if trainer.steps_done % recipe.validate_every == 0 or trainer.progress == 1:
                 log.info("validated", **trainer.validate(), training=round(recent_psnr, 2))
                 trainer.save(output)
-    if trainer.steps_done < recipe.steps:
+    if trainer.progress < 1:
         trainer.save(output)
         print(f"Stopped at step {trainer.steps_done}. The same command resumes from {output}.")
         raise Exit(128 + stop_signals[0])

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -13,8 +16,11 @@ import torch
 from torch import nn
 
 from subframes.errors import RunError
-from subframes.export.custom_model import CustomModel
-from subframes.export.network.layers import with_constants_folded
+from subframes.export.compact import compact
+from subframes.export.custom_model import CustomModel, summary
+from subframes.export.network.boundaries import add_fused_constants, apply_names
+from subframes.export.network.denoisers import UNetDenoiser
+from subframes.export.network.layers import in_float, rounding_limits, with_constants_folded
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.quantise import to_fp16, to_int8
 from subframes.export.training.camera_augmentation import (
@@ -45,7 +51,7 @@ _INPUTS = ("measurement", "mask", "ceiling")
 # How far below white, in dB, the difference from PyTorch's frames must lie.
 _LEAST_AGREEMENT = {"fp32": 80.0, "fp16": 50.0, "int8": 33.0}
 _MOST_SCORE_LOST = 1.0
-_CALIBRATION_CROPS, _CROP = 96, 96
+_CALIBRATION_CROPS, _CROP, _TRACED_SIDE = 96, 96, 32
 
 
 class Agreement(NamedTuple):
@@ -60,30 +66,78 @@ def export_artifact(
     precision: Precision,
     camera: Camera | None,
     footage: Footage,
+    traces: dict[bool, bytes] | None = None,
 ) -> Agreement:
-    """With a camera, its mask is baked in. The footage serves to calibrate int8 and to check the result."""
+    """With a camera, its mask is baked in. The footage serves to calibrate int8 and to check the result.
+
+    Tracing is slow, so several exports of one network may share a dictionary of `traces`.
+    """
     info = _describe(network, precision, camera)
     if camera:
         info.check_serves(solver_mask(camera), path)
-    rng, cameras = np.random.default_rng(0), CameraDistribution(info.subframes, info.buckets)
-    example = draw_batch(footage, rng, 1, _rounded_up(_CROP, info), cameras)
-    model = _trace(with_constants_folded(network, rounded=precision == "int8").eval(), example)
-    if precision == "int8":
-        crops = [
-            draw_batch(footage, rng, 1, example.truth.shape[-1], cameras) for _ in range(_CALIBRATION_CROPS)
-        ]
-        model = to_int8(model, [{name: getattr(crop, name) for name in _INPUTS} for crop in crops])
-    elif precision == "fp16":
-        model = to_fp16(model)
-    masks = _baked_masks(camera, info) if camera else None
-    if masks is not None:
-        _bake(model, masks)
-    model.ir_version = IR_VERSION
-    onnx.helper.set_model_props(model, {METADATA_KEY: info.model_dump_json()})
-    onnx.checker.check_model(model)
+    rng, masks = np.random.default_rng(0), _baked_masks(camera, info) if camera else None
+    network = (network if precision == "int8" else in_float(network)).eval()
     with atomic_write(path) as partial:
+        with _explaining_failure():
+            model = _converted(network, info, footage, rng, {} if traces is None else traces)
+            if masks is not None:
+                _bake(model, masks)
+            model.ir_version = IR_VERSION
+            onnx.helper.set_model_props(model, {METADATA_KEY: info.model_dump_json()})
+            onnx.checker.check_model(model)
         partial.write_bytes(model.SerializeToString())
-        return check_agreement(network.eval(), partial, info, _test_batch(footage, rng, info, masks))
+        with _explaining_failure():
+            return check_agreement(network, partial, info, _test_batch(footage, rng, info, masks))
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    """The errors of PyTorch, onnx and ONNX Runtime share no base class."""
+    try:
+        yield
+    except (RunError, MemoryError):
+        raise
+    except Exception as error:
+        raise RunError(
+            f"the model cannot be exported to ONNX, so nothing was written. {summary(error)}"
+        ) from error
+
+
+def _converted(
+    network: nn.Module,
+    info: ArtifactInfo,
+    footage: Footage,
+    rng: np.random.Generator,
+    traces: dict[bool, bytes],
+) -> onnx.ModelProto:
+    def draw(side: int) -> Sample:
+        return draw_batch(
+            footage, rng, 1, _rounded_up(side, info), CameraDistribution(info.subframes, info.buckets)
+        )
+
+    folded = with_constants_folded(network)
+    for module in folded.modules():
+        if isinstance(module, UNetDenoiser):
+            module.ends_in_products = info.precision == "int8"
+    if (is_int8 := info.precision == "int8") not in traces:
+        traces[is_int8] = _trace(folded, draw(_TRACED_SIDE))
+    model = onnx.load_from_string(traces[is_int8])
+    apply_names(model)
+    if info.precision == "int8":
+        # A network that was trained for int8 knows its ranges.
+        crops = (
+            [draw(_TRACED_SIDE)]
+            if rounding_limits(network)
+            else [draw(_CROP) for _ in range(_CALIBRATION_CROPS)]
+        )
+        model = to_int8(model, [{name: getattr(crop, name) for name in _INPUTS} for crop in crops])
+    elif info.precision == "fp16":
+        model = to_fp16(model)
+    if isinstance(folded, UnrolledNetwork):
+        if info.fused:
+            add_fused_constants(model, folded.fused_constants())
+        compact(model)
+    return model
 
 
 def _describe(
@@ -98,6 +152,7 @@ def _describe(
         bayer=settings.get("bayer", False),
         baked_mask=mask_digest(solver_mask(camera)) if camera else None,
         network=settings,
+        fused=isinstance(network, UnrolledNetwork) and network.settings.can_be_fused and precision != "fp16",
     )
 
 
@@ -110,7 +165,7 @@ def _rounded_up(side: int, info: ArtifactInfo) -> int:
     return side + -side % info.size_multiple
 
 
-def _trace(network: nn.Module, example: Sample) -> onnx.ModelProto:
+def _trace(network: nn.Module, example: Sample) -> bytes:
     axes = {"ceiling": {0: "planes"}}
     for name, array in (
         ("measurement", example.measurement),
@@ -119,7 +174,8 @@ def _trace(network: nn.Module, example: Sample) -> onnx.ModelProto:
     ):
         axes[name] = {0: "planes", array.ndim - 2: "height", array.ndim - 1: "width"}
     file = io.BytesIO()
-    with warnings.catch_warnings():
+    # On a failure the exporter would print the whole graph, and it has no option against that.
+    with warnings.catch_warnings(), torch.no_grad(), patch.object(torch._C, "_jit_onnx_log", create=True):
         warnings.simplefilter("ignore")  # Only this older exporter writes opset 17 without converting down.
         torch.onnx.export(
             network,
@@ -131,7 +187,7 @@ def _trace(network: nn.Module, example: Sample) -> onnx.ModelProto:
             output_names=["frames"],
             dynamic_axes=axes,
         )
-    return onnx.load_from_string(file.getvalue())
+    return file.getvalue()
 
 
 def _bake(model: onnx.ModelProto, masks: np.ndarray) -> None:
@@ -158,7 +214,11 @@ def _test_batch(
     """Of another size than the traced and calibrated ones, so that a size frozen by mistake would show."""
     if masks is None:
         return draw_batch(
-            footage, rng, 8, _rounded_up(112, info), CameraDistribution(info.subframes, info.buckets)
+            footage,
+            rng,
+            4,
+            _rounded_up(_TRACED_SIDE, info) + _rounded_up(48, info),
+            CameraDistribution(info.subframes, info.buckets),
         )
     *_, knots, height, width = masks.shape
     samples = []

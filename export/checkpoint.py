@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from subframes.errors import InputError, no_such_file
-from subframes.export.network.layers import rounding_limits, roundings
+from subframes.export.network.layers import Conv, rounding_limits, roundings, weight_steps
 from subframes.export.network.learned_mask import LearnedMask
-from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.formats import check_version
 from subframes.imaging.files.atomic import atomic_write
+from subframes.imaging.solvers.net.settings import NetworkSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -27,11 +27,22 @@ class Checkpoint:
     mask: LearnedMask | None = None
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def save_checkpoint(path: Path, checkpoint: Checkpoint, small: bool = False) -> None:
+    """A `small` one keeps weights that were trained for int8 as such, and the rest in half precision."""
+    weights, steps = checkpoint.network.state_dict(), {}
+    if small:
+        for name, module in checkpoint.network.named_modules():
+            if isinstance(module, Conv) and module.rounding.limits is not None:
+                steps[f"{name}.weight"] = weight_steps(module.weight.data)
+        weights = {
+            name: ((x / steps[name]).round().to(torch.int8) if name in steps else x.half()).contiguous()
+            for name, x in weights.items()
+        }
     content = {
         "subframes_checkpoint": FORMAT_VERSION,
         "settings": checkpoint.network.settings.model_dump(),
-        "weights": checkpoint.network.state_dict(),
+        "weights": weights,
+        "weight_steps": steps,
         "limits": rounding_limits(checkpoint.network),
         "mask": checkpoint.mask.state_dict() if checkpoint.mask else None,
         "training": checkpoint.training,
@@ -56,7 +67,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path}: is not a checkpoint written by `subframes train`")
     check_version(path, "checkpoint", content["subframes_checkpoint"], FORMAT_VERSION)
     network = UnrolledNetwork(NetworkSettings(**content["settings"]))
-    network.load_state_dict(content["weights"])
+    steps = content.get("weight_steps", {})
+    network.load_state_dict(
+        {name: x * steps[name] if name in steps else x for name, x in content["weights"].items()}
+    )
     modules = roundings(network)
     for name, limits in content.get("limits", {}).items():
         modules[name].limits = limits

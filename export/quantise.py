@@ -12,14 +12,14 @@ import onnx
 
 from subframes.imaging.solvers.net.providers import onnx_runtime
 
-LiveStream = dict[str, np.ndarray]
+Feeds = dict[str, np.ndarray]
 
 _RANGE_CANDIDATES = np.geomspace(0.1, 1, 24)
 _SAMPLES_PER_CROP = 4096
 
 
 def _denoiser_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Those that handle features, as opposed to sizes or the final trust."""
+    """Those that handle features, as opposed to sizes, the final trust or the motion."""
     features: set[str] = set()
     chosen = []
     for node in model.graph.node:
@@ -27,35 +27,56 @@ def _denoiser_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
             node.op_type in ("Add", "Clip", "Relu", "Reshape", "Transpose") and node.input[0] in features
         )
         is_trust = "to_trust" in node.name or (node.op_type == "Add" and node.input[1] not in features)
-        if node.op_type == "Conv" or (takes_features and node.name.startswith("/denoisers") and not is_trust):
+        is_convolution = node.op_type == "Conv" and not node.name.startswith("/aligned")
+        if is_convolution or (takes_features and node.name.startswith("/denoisers") and not is_trust):
             chosen.append(node)
             features.update(node.output)
     return chosen
 
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
-    onnx_runtime()
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
+    """Lowers the denoisers' nodes, with a cast wherever a tensor passes into or out of them."""
+    graph, lowered = model.graph, _denoiser_nodes(model)
+    halves = {name for node in lowered for name in node.output}
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    nodes: list[onnx.NodeProto] = []
+    converted: dict[str, str] = {}
 
-    lowered = {node.name for node in _denoiser_nodes(model)}
-    kept = [node.name for node in model.graph.node if node.name not in lowered]
-    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
-    # The converter wraps every kept node in casts, which would round the frames again and again.
-    converted.remove_cascaded_cast_nodes()
-    converted.remove_useless_cast_nodes()
-    converted.topological_sort()
-    return converted.model
+    def other_form(name: str) -> str:
+        if name not in converted:
+            converted[name] = f"{name}.converted"
+            if name in stored:
+                values = onnx.numpy_helper.to_array(stored[name]).astype(np.float16)
+                graph.initializer.append(onnx.numpy_helper.from_array(values, converted[name]))
+            else:
+                element = onnx.TensorProto.FLOAT if name in halves else onnx.TensorProto.FLOAT16
+                nodes.append(onnx.helper.make_node("Cast", [name], [converted[name]], to=element))
+        return converted[name]
+
+    for node in graph.node:
+        is_lowered = node.output[0] in halves
+        for index, name in enumerate(node.input):
+            is_size = node.op_type == "Shape" or (node.op_type == "Reshape" and index == 1)
+            if name and not is_size and (name in halves) != is_lowered:
+                node.input[index] = other_form(name)
+        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+    del graph.node[:]
+    graph.node.extend(nodes)
+    used = {name for node in nodes for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
+    return model
 
 
-def to_int8(model: onnx.ModelProto, feeds: Sequence[LiveStream]) -> onnx.ModelProto:
+def to_int8(model: onnx.ModelProto, feeds: Sequence[Feeds]) -> onnx.ModelProto:
     onnx_runtime()
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
         remaining = iter(feeds[:1])  # The quantiser insists on calibrating, though all ranges are given.
 
-        def get_next(self) -> LiveStream | None:
+        def get_next(self) -> Feeds | None:
             return next(self.remaining, None)
 
     learned = _take_limits(model)
@@ -74,6 +95,7 @@ def to_int8(model: onnx.ModelProto, feeds: Sequence[LiveStream]) -> onnx.ModelPr
                 per_channel=True,
                 reduce_range=True,  # 7-bit weights: 8-bit products saturate on x86 without VNNI.
                 activation_type=quantization.QuantType.QUInt8,
+                op_types_to_quantize=sorted({node.op_type for node in nodes}),
                 nodes_to_quantize=[node.name for node in nodes],
                 extra_options={"TensorQuantOverrides": overrides},
             )
@@ -86,22 +108,20 @@ def _take_limits(model: onnx.ModelProto) -> dict[str, tuple[np.float32, np.float
     """Removes the clipping of a network that was trained for int8, and returns it as its tensors' ranges."""
     nodes = model.graph.node
     makers = {node.output[0]: node for node in nodes}
-    ranges, unclipped = {}, {}
+    ranges = {}
     for clip in [node for node in nodes if node.op_type == "Clip" and node.name.startswith("/denoisers")]:
         name, *bounds = clip.input
         low, high = (np.float32(onnx.numpy_helper.to_array(makers[x].attribute[0].t)) for x in bounds)
-        ranges[name], unclipped[clip.output[0]] = (low, high), name
+        ranges[clip.output[0]], makers[name].output[0] = (low, high), clip.output[0]
         if makers[name].op_type == "Relu":
             ranges[makers[name].input[0]] = low, high
         for node in (clip, *(makers[bound] for bound in bounds)):
             nodes.remove(node)
-    for node in nodes:
-        node.input[:] = [unclipped.get(name, name) for name in node.input]
     return ranges
 
 
 def _best_ranges(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[LiveStream], known: Container[str]
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], feeds: Sequence[Feeds], known: Container[str]
 ) -> dict[str, tuple[np.float32, np.float32]]:
     """For each tensor, the range that quantises it with the least error. Its extremes are rare outliers."""
     rectified = {node.input[0] for node in nodes if node.op_type == "Relu"}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from subframes.export.network.sensing import Sensing
-from subframes.export.network.settings import NetworkSettings
+from subframes.imaging.solvers.net.settings import NetworkSettings
 
 
 class GradientStep(nn.Module):
@@ -45,7 +45,7 @@ class ProjectionStep(nn.Module):
         """A still scene. Each pixel borrows a little from its cell, which fills those that never open."""
         light = _total(bucket.measurement for bucket in sensing.buckets)
         mask_sum = _total(bucket.mask_sum for bucket in sensing.buckets)
-        pixels, borrowed = light.shape[-1], 0.06 if settings.bayer else 0.5  # The others have other colours.
+        pixels, borrowed = light.shape[-1], settings.borrowed
         sharing = torch.eye(pixels, dtype=light.dtype, device=light.device) + borrowed / pixels
         light, mask_sum = light @ sharing, mask_sum @ sharing
         # A plain quotient would blow up the noise in a cell that stays closed.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from subframes.export.network.layers import Conv, FakeQuantize
 from subframes.export.network.layout import channels_first, channels_last, depth_to_space
-from subframes.export.network.settings import NetworkSettings
+from subframes.imaging.solvers.net.settings import NetworkSettings
 
 Features = tuple[Tensor, ...]
 """What a denoiser hands on to the next stage."""
@@ -70,6 +70,8 @@ class UNetDenoiser(nn.Module):
         self.upper_blocks = nn.Sequential(*(Residual(upper, 1) for _ in range(settings.upper_blocks)))
         self.to_change = Conv(upper, values, 1, gain=0, scale=0.125)
         self.to_trust = Conv(upper, 4, 1, gain=0) if stage == settings.stages - 1 else None
+        self.ends_in_products = False
+        """Set for an int8 export, whose last layers stay in float."""
         stored = ("frames", "correction", "mask", "inputs", "entering", "descended", "risen")
         self.stored = nn.ModuleDict({name: FakeQuantize() for name in stored})
 
@@ -91,7 +93,7 @@ class UNetDenoiser(nn.Module):
         if not self.to_trust:
             return channels_last(self.to_change(upper)), None, (upper, lower)
         change, trust = (
-            channels_last(head(upper)) if self.training else head.as_product(upper)
+            head.as_product(upper) if self.ends_in_products else channels_last(head(upper))
             for head in (self.to_change, self.to_trust)
         )
         return change, 1.1 * torch.sigmoid(trust.to(frames.dtype) + 2), ()

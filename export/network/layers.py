@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from subframes.export.network.layout import channels_last
+from subframes.export.network.winograd import WinogradConv
 from subframes.export.quantise import best_range
 
 _WEIGHT_LEVELS = 64  # Each side of zero, in ONNX Runtime's reduced range.
 _RANGE_SAMPLES = 10_000
 
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def has_kernels(values: Tensor) -> bool:
+    """Whether the fused CPU kernels may stand in for PyTorch's operators."""
+    is_recorded = torch.jit.is_tracing() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return values.device.type == "cpu" and values.dtype == torch.float32 and not is_recorded
+
 
 def _rounded(values: Tensor, step: Tensor) -> Tensor:
     """Gradients pass as if nothing had been rounded."""
     return values + ((values / step).round() * step - values).detach()
+
+
+def weight_steps(weight: Tensor) -> Tensor:
+    """The size of one level of an int8 artifact's weights, for each output channel."""
+    return weight.abs().amax((1, 2, 3), keepdim=True) / _WEIGHT_LEVELS + 1e-12
 
 
 class FakeQuantize(nn.Module):
@@ -55,17 +70,22 @@ class Conv(nn.Conv2d):
         centre: float = 0,
         stride: int = 1,
         rectified: bool = False,
+        dilation: int = 1,
     ) -> None:
-        super().__init__(inputs, outputs, size, stride, padding=(size - 1) // 2)
+        super().__init__(inputs, outputs, size, stride, dilation * (size - 1) // 2, dilation)
         assert self.bias is not None
         nn.init.normal_(self.weight, std=gain / (inputs * size * size) ** 0.5)
         nn.init.zeros_(self.bias)
         self.scale, self.centre, self.rectified = scale, centre, rectified
         self.rounding = FakeQuantize()
+        self._suits_winograd = (size, stride, dilation, inputs % 16, outputs % 16) == (3, 1, 1, 0, 0)
 
     def forward(self, planes: Tensor) -> Tensor:
         weight, bias = self.folded(rounded=self.training)
-        planes = functional.conv2d(planes, weight, bias, self.stride, self.padding)
+        if has_kernels(planes) and self._suits_winograd:
+            planes = WinogradConv.apply(planes, weight, bias)
+        else:
+            planes = functional.conv2d(planes, weight, bias, self.stride, self.padding, self.dilation)
         return self.rounding(functional.relu(planes) if self.rectified else planes)
 
     def as_product(self, planes: Tensor) -> Tensor:
@@ -79,22 +99,35 @@ class Conv(nn.Conv2d):
         if self.scale != 1:
             weight, bias = weight * self.scale, bias * min(self.scale, 1)
         if rounded and self.rounding.limits is not None:
-            weight = _rounded(weight, weight.abs().amax((1, 2, 3), keepdim=True) / _WEIGHT_LEVELS + 1e-12)
+            weight = _rounded(weight, weight_steps(weight))
         return weight, bias - self.centre * weight.sum((1, 2, 3)) if self.centre else bias
 
 
-def with_constants_folded(network: nn.Module, rounded: bool = False) -> nn.Module:
-    """A copy whose convolutions hold their final weights, as quantising needs."""
+def in_float(network: Network) -> Network:
+    """A copy that neither rounds nor clips. It then also copes with values far above white."""
+    network = copy.deepcopy(network)
+    for rounding in roundings(network).values():
+        rounding.limits = None
+    return network
+
+
+def with_constants_folded(network: Network) -> Network:
+    """A copy whose convolutions hold their final weights, rounded if it has been trained for int8."""
     network = copy.deepcopy(network)
     for module in network.modules():
         if isinstance(module, Conv):
-            module.weight, module.bias = (nn.Parameter(tensor.detach()) for tensor in module.folded(rounded))
+            module.weight, module.bias = (nn.Parameter(tensor.detach()) for tensor in module.folded(True))
             module.scale, module.centre = 1, 0
     return network
 
 
 def roundings(network: nn.Module) -> dict[str, FakeQuantize]:
-    return {name: module for name, module in network.named_modules() if isinstance(module, FakeQuantize)}
+    """Those of the plain stages. What follows motion always runs in float."""
+    return {
+        name: module
+        for name, module in network.named_modules()
+        if isinstance(module, FakeQuantize) and not name.startswith(("aligned.", "early_exit."))
+    }
 
 
 def rounding_limits(network: nn.Module) -> dict[str, Tensor]:

@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 
 from subframes.export.network.layout import channels_last, space_to_depth
-
-# Keeps the projection from amplifying noise where the mask hardly opens.
-_PROJECTION_DAMPING = 0.02
-_MOST_BOOST = 6.0
+from subframes.imaging.solvers.net.settings import MOST_BOOST, PROJECTION_DAMPING
 
 
 class Bucket:
@@ -24,7 +21,7 @@ class Bucket:
         self.mask_sum, self.energy = self.sum_over_time(self.mask), self.forward(self.mask)
         # A saturated pixel gives only a lower bound, so it may not pull the frames down.
         ceiling = ceiling.reshape(-1, 1, 1, 1 if ceiling.ndim == 1 else 4)
-        self._least_residual = (self.measurement < ceiling).to(mask.dtype) * -1e4
+        self.least_residual = (self.measurement < ceiling).to(mask.dtype) * -1e4
 
     def sum_over_time(self, frames: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
@@ -44,7 +41,7 @@ class Bucket:
         return self.mask * self.repeat_over_time(image)
 
     def residual(self, predicted: Tensor, trust: Tensor | None) -> Tensor:
-        residual = torch.maximum(self.measurement - predicted, self._least_residual)
+        residual = torch.maximum(self.measurement - predicted, self.least_residual)
         return residual if trust is None else residual * trust
 
 
@@ -59,19 +56,23 @@ class OneBucket:
         varying = bucket.energy - steady
         steady_sum, varying_sum = (x.mean((1, 2, 3), keepdim=True) for x in (steady, varying))
         binary_ratio = (subframes + 1) / (subframes - 1)
-        boost = (steady_sum / (binary_ratio * varying_sum + 1e-6)).clamp(1, _MOST_BOOST)
+        boost = (steady_sum / (binary_ratio * varying_sum + 1e-6)).clamp(1, MOST_BOOST)
         self._direction = boost * bucket.mask + bucket.repeat_over_time((1 - boost) * mean)
-        self._inverse_gain = 1 / (steady + boost * varying + _PROJECTION_DAMPING)
+        self._inverse_gain = 1 / (steady + boost * varying + PROJECTION_DAMPING)
 
     def correction(self, residuals: list[Tensor]) -> Tensor:
         """What makes the frames explain the measurement. Phi Phi^T is diagonal, so each pixel is apart."""
         return self._direction * self.buckets[0].repeat_over_time(residuals[0] * self._inverse_gain)
 
+    def directions(self) -> list[Tensor]:
+        """For each bucket, the correction for a residual of 1."""
+        return [self._direction * self.buckets[0].repeat_over_time(self._inverse_gain)]
+
 
 class TwoBuckets:
     def __init__(self, first: Bucket, second: Bucket) -> None:
         self.buckets = [first, second]
-        energies = [bucket.energy + _PROJECTION_DAMPING for bucket in self.buckets]
+        energies = [bucket.energy + PROJECTION_DAMPING for bucket in self.buckets]
         overlap = first.forward(second.mask)
         determinant = energies[0] * energies[1] - overlap * overlap
         self._inverse = [energies[1] / determinant, -overlap / determinant, energies[0] / determinant]
@@ -81,6 +82,11 @@ class TwoBuckets:
         (first, second), (a, b, c) = self.buckets, self._inverse
         one, other = residuals
         return first.adjoint(a * one + b * other) + second.adjoint(b * one + c * other)
+
+    def directions(self) -> list[Tensor]:
+        """For each bucket, the correction for a residual of 1."""
+        (first, second), (a, b, c) = self.buckets, self._inverse
+        return [first.adjoint(a) + second.adjoint(b), first.adjoint(b) + second.adjoint(c)]
 
 
 Sensing = OneBucket | TwoBuckets

@@ -61,7 +61,9 @@ def _film_with_own(
         (rng.integers(max(1, n - size + 1)) // 4 * 4 + np.arange(size)) % n for n in plane.shape[2:]
     )
     mask = plane[..., rows[:, None], columns]
-    scene = draw_scene(footage, rng, mask.shape[1], size, cameras.recipe.fast_scenes)
+    scene = draw_scene(
+        footage, rng, mask.shape[1], size, cameras.recipe.fast_scenes, cameras.recipe.still_grounds
+    )
     noise = (
         cameras.recipe.noise
         * rng.uniform(0.5, 1.5)
@@ -83,7 +85,8 @@ def _draw_sample(
 
     if rng.random() < recipe.other_lengths:
         subframes = round(np.exp(rng.uniform(np.log(recipe.shortest - 0.49), np.log(recipe.longest + 0.49))))
-    scene = draw_scene(footage, rng, subframes, size, recipe.fast_scenes * (1.75 if arbitrary else 0.25))
+    fast_share = recipe.fast_scenes * (1.75 if arbitrary else 0.25)
+    scene = draw_scene(footage, rng, subframes, size, fast_share, recipe.still_grounds)
     if sometimes(0.15):  # Flickering light, or subframes of unequal length.
         scene = scene * np.exp(
             gaussian_filter(rng.normal(0, 0.35, (subframes, 1, 1)), 1) - 0.15, dtype=np.float32
@@ -95,7 +98,8 @@ def _draw_sample(
     tile = int(rng.choice([4, 8, 16]))
     mask = make_mask(scene.shape, kind, open_fraction=open_fraction, tile=tile, seed=rng).astype(np.float32)
     true_mask = mask
-    if sometimes(0.5 if cameras.buckets == 1 else 0.15):  # Two-bucket sensors code in the pixel.
+    # Two-bucket sensors code in the pixel.
+    if sometimes(0.5 if cameras.buckets == 1 else 0.15) or rng.random() < recipe.optical_masks:
         mask = true_mask = _optical_mask(rng, subframes, size)
         if rng.random() < 0.6:
             true_mask = _miscalibrated(mask, rng)

@@ -78,7 +78,7 @@ def load_footage(
             if len(paths) == 1 and paths[0].suffix.lower() in IMAGE_SUFFIXES:
                 target.stills += _shrunk([_read_image(paths[0], colour)], STILL_SHORT_SIDES)
             else:
-                target.clips += _shrunk(islice(_read_frames(paths, colour), most_frames), CLIP_SHORT_SIDES)
+                target.clips += _shrunk(islice(read_frames(paths, colour), most_frames), CLIP_SHORT_SIDES)
         except (OSError, ValueError, IndexError, av.FFmpegError) as error:
             raise InputError(f"{paths[0]}: cannot be read as footage ({error})") from error
     if not validation.clips and not validation.stills:
@@ -100,8 +100,9 @@ def _read_image(path: Path, colour: bool) -> Image.Image:
         return image.convert(mode)
 
 
-def _read_frames(paths: list[Path], colour: bool) -> Iterable[Image.Image]:
-    if len(paths) > 1:
+def read_frames(paths: list[Path], colour: bool) -> Iterable[Image.Image]:
+    """The frames of a video, of numbered images, or of one still."""
+    if paths[0].suffix.lower() in IMAGE_SUFFIXES:
         yield from (_read_image(path, colour) for path in paths)
         return
     with av.open(paths[0]) as container:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,14 +11,15 @@ import numpy as np
 
 from subframes.errors import InputError
 from subframes.export.checkpoint import Checkpoint, load_checkpoint
+from subframes.export.network.layers import rounding_limits, roundings
 from subframes.export.network.learned_mask import LearnedMask
-from subframes.export.network.settings import PRESETS, NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.imaging.camera.masks import check_mask_shape, mask_digest
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.solving import solver_mask
 from subframes.imaging.models import checkpoint_path, network_for
 from subframes.imaging.solvers.net.packing import rggb_mosaic
+from subframes.imaging.solvers.net.settings import ADDED_PARTS, PRESETS, NetworkSettings
 
 _FINE_TUNING = {"steps": 3000, "learning_rate": 3e-4}
 _LEARNING_A_MASK = {"steps": 10_000, "learning_rate": 1e-3, "noise": 0.005, "fast_scenes": 0.05}
@@ -31,6 +33,8 @@ class InitOptions(NamedTuple):
     shape: dict[str, Any]
     sensor: dict[str, Any]
     """`buckets` and `bayer`, which change no weight's shape."""
+    added: dict[str, Any]
+    """Those of `ADDED_PARTS`."""
     camera: Camera | None
     learns_mask: bool
     mask_size: tuple[int, int] | None
@@ -44,20 +48,23 @@ def starting_point(
     if wanted.preset is not None:
         if wanted.preset not in PRESETS:
             raise InputError(f"--preset: there is no `{wanted.preset}`; use {', '.join(PRESETS)}")
-        shape = PRESETS[wanted.preset].model_dump(exclude={"buckets", "bayer"}) | shape
+        shape = PRESETS[wanted.preset].model_dump(exclude={"buckets", "bayer", *ADDED_PARTS}) | shape
     recipe = _recipe_for(camera) if camera else _LEARNING_A_MASK if wanted.learns_mask else {}
     if output.exists():
-        return _resumed(output, shape | wanted.sensor, wanted, recipe)
+        return _resumed(output, shape | wanted.sensor | wanted.added, wanted, recipe)
     if not shape and (camera or wanted.learns_mask):
         start_from, recipe = start_from or _shipped_for(wanted), _FINE_TUNING | recipe
     if start_from:
         source = checkpoint_path(network_for(start_from, solver_mask(camera)) if camera else start_from)
         network = load_checkpoint(source).network
         _check_shape(source, network.settings, shape)
-        network.settings = validated(NetworkSettings, network.settings.model_dump(), **wanted.sensor)
+        settings = network.settings.model_dump()
+        settings["early_exit"] &= wanted.sensor.get("buckets", 1) == 1
+        settings["mirrored"] &= not wanted.sensor.get("bayer")
+        network = grown(network, validated(NetworkSettings, settings, **wanted.sensor, **wanted.added))
     else:
         network = UnrolledNetwork(
-            validated(NetworkSettings, PRESETS["fast"].model_dump(), **shape, **wanted.sensor)
+            validated(NetworkSettings, PRESETS["fast"].model_dump(), **shape, **wanted.sensor, **wanted.added)
         )
     if camera and network.settings.bayer and not camera.bayer:
         raise InputError("this network is for a Bayer camera, but the one described is monochrome")
@@ -68,6 +75,30 @@ def starting_point(
     if min(mask_shape[1:]) < _LEAST_MASK_SIDE:
         raise InputError(f"--size: a learned mask is at least {_LEAST_MASK_SIDE} pixels a side")
     return Checkpoint(network, mask=LearnedMask(*mask_shape)), recipe
+
+
+def grown(trained: UnrolledNetwork, settings: NetworkSettings) -> UnrolledNetwork:
+    """A network with other `ADDED_PARTS`, and every trained weight that fits.
+
+    Aligned stages suit any plain ones, so a network that has none takes `fast`'s. Further stages start as
+    copies of the last.
+    """
+    network, weights = UnrolledNetwork(settings), trained.state_dict()
+    if network.aligned and not trained.aligned:
+        shipped = load_checkpoint(checkpoint_path("fast")).network
+        if shipped.settings.subframes == settings.subframes:
+            weights |= {name: x for name, x in shipped.state_dict().items() if name.startswith("aligned.")}
+    own = network.state_dict()
+    for name, value in own.items():
+        source = name
+        while source not in weights and (match := re.fullmatch(r"(aligned\.\w+\.)([1-9]\d*)(\..*)", source)):
+            source = f"{match[1]}{int(match[2]) - 1}{match[3]}"
+        if source in weights and weights[source].shape == value.shape:
+            own[name] = weights[source]
+    network.load_state_dict(own)
+    for name, limits in rounding_limits(trained).items():
+        roundings(network)[name].limits = limits
+    return network
 
 
 def masks_of(camera: Camera, joint: bool) -> np.ndarray:

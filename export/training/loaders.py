@@ -19,6 +19,7 @@ Draw = Callable[[np.random.Generator, int], Sample]
 """Makes this many samples."""
 
 _POOL_PIXELS, _DELIVERY = 2**25, 64
+_BATCHES_PER_SET = 128
 
 
 class ExactFeed:
@@ -27,11 +28,60 @@ class ExactFeed:
     def __init__(self, draw: Draw, count: int) -> None:
         self._draw, self._count = draw, count
 
-    def __call__(self, rng: np.random.Generator) -> list[Tensor]:
+    def __call__(self, rng: np.random.Generator, step: int) -> list[Tensor]:
         return [torch.from_numpy(field) for field in self._draw(rng, self._count)]
 
     def close(self) -> None:
         """It holds nothing."""
+
+
+class ReplayFeed:
+    """For aligned stages behind frozen ones. The plain stages' frames take the measurement's place.
+
+    Crops are solved a set at a time, and each serves `reuse` times, in different mirrors. Step n draws the
+    same batch, however often the run was resumed.
+    """
+
+    def __init__(
+        self,
+        draw: Draw,
+        solve: Callable[..., Tensor],
+        count: int,
+        reuse: int,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self._draw, self._solve, self._count, self._seed, self._device = draw, solve, count, seed, device
+        self._steps_per_set, self._set = reuse * _BATCHES_PER_SET, -1
+        self._fields: list[list[Tensor]] = []
+
+    def __call__(self, rng: np.random.Generator, step: int) -> list[Tensor]:
+        number, within = divmod(step, self._steps_per_set)
+        if number != self._set:
+            self._set, self._fields = number, []
+        # The set fills during its first steps, so that a short run solves no more than it needs.
+        while len(self._fields) <= min(within, _BATCHES_PER_SET - 1):
+            drawn = self._draw(np.random.default_rng([self._seed, number, len(self._fields)]), self._count)
+            measurement, mask, ceiling, *rest = (torch.from_numpy(x).to(self._device) for x in drawn)
+            self._fields.append([self._solve(measurement, mask, ceiling), mask, ceiling, *rest])
+        chosen = [(within, n) for n in range(self._count)]
+        if within >= _BATCHES_PER_SET:
+            chosen = rng.integers((_BATCHES_PER_SET, self._count), size=(self._count, 2)).tolist()
+        frames, mask, ceiling, truth, weight = (
+            torch.stack([self._fields[batch][field][n] for batch, n in chosen]) for field in range(5)
+        )
+        view = int(rng.integers(16 if weight.min() > 0 else 8))  # Unused frames come last.
+        frames, mask, truth = (_viewed(x, view) for x in (frames, mask, truth))
+        return [frames, mask, ceiling, truth, weight.flip(1) if view & 8 else weight]
+
+    def close(self) -> None:
+        """It holds no process."""
+
+
+def _viewed(frames: Tensor, view: int) -> Tensor:
+    """The bits of `view` transpose, and mirror in x, in y and in time."""
+    flips = [axis for bit, axis in ((2, -1), (4, -2), (8, -3)) if view & bit]
+    return (frames.mT if view & 1 else frames).flip(flips)
 
 
 class PooledFeed:
@@ -52,14 +102,13 @@ class PooledFeed:
         self._receiver = threading.Thread(target=self._receive, args=(iter(loader),), daemon=True)
         self._receiver.start()
 
-    def __call__(self, rng: np.random.Generator) -> list[Tensor]:
+    def __call__(self, rng: np.random.Generator, step: int) -> list[Tensor]:
         while self._filled < 4 * self._count or not self._deliveries.empty():
             self._store(self._deliveries.get())
         chosen = torch.randint(min(self._filled, len(self._pool[0])), (self._count,), device=self._device)
         measurement, mask, ceiling, truth, weight = (field[chosen] for field in self._pool)
         view = int(rng.integers(self._views))
-        flips = [axis for bit, axis in ((2, -1), (4, -2)) if view & bit]
-        measurement, mask, truth = ((x.mT if view & 1 else x).flip(flips) for x in (measurement, mask, truth))
+        measurement, mask, truth = (_viewed(x, view) for x in (measurement, mask, truth))
         return [measurement, mask, ceiling, truth, weight]
 
     def close(self) -> None:

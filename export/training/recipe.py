@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import Field, model_validator
 
 from subframes.settings import Settings
@@ -9,6 +11,12 @@ from subframes.settings import Settings
 
 class Recipe(Settings):
     steps: int = Field(default=60_000, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
+    """Ends the run by the clock, in place of `steps`. Such a run is not repeatable."""
+    trains: Literal["all", "aligned", "exit"] = "all"
+    """The whole network, or only its aligned stages or its early exit."""
+    reuse: int = Field(default=12, ge=1, le=1000)
+    """With `trains: aligned`, how often each crop is learned from once the plain stages have solved it."""
     batch: int = Field(default=8, ge=1, le=1024)
     crop: int = Field(default=64, ge=16, le=1024, multiple_of=8)
     learning_rate: float = Field(default=1.5e-3, gt=0)
@@ -20,6 +28,10 @@ class Recipe(Settings):
     longest: int = Field(default=34, ge=2, le=64)
     fast_scenes: float = Field(default=0.2, ge=0, le=1)
     """About the share that show plain objects in fast motion."""
+    still_grounds: float = Field(default=0, ge=0, le=1)
+    """The share that show a fixed camera's scene, beside those that do by chance."""
+    optical_masks: float = Field(default=0, ge=0, le=1)
+    """The share whose mask is seen through a lens, beside those of `variety`."""
     sparse_masks: float = Field(default=0, ge=0, le=1)
     """The share whose mask is one-hot, or opens a quarter of the time at most."""
     int8_share: float = Field(default=0.1, ge=0, le=1)

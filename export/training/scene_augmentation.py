@@ -15,12 +15,19 @@ _EVERYWHERE = np.full(_OUTLINE_POINTS + 1, 1e6)
 
 
 def draw_scene(
-    footage: Footage, rng: np.random.Generator, subframes: int, size: int, fast_share: float
+    footage: Footage,
+    rng: np.random.Generator,
+    subframes: int,
+    size: int,
+    fast_share: float,
+    still_share: float = 0,
 ) -> np.ndarray:
     """A `(T, size, size)` float32 scene whose white is about 1. Colour footage gives an RGGB mosaic."""
     clips = [clip for clip in footage.clips if len(clip) >= subframes and min(clip.shape[1:3]) >= size]
     is_on_dark_ground = False
-    if rng.random() < fast_share:
+    if rng.random() < still_share:
+        scene = fixed_scene(footage, rng, subframes, size)
+    elif rng.random() < fast_share:
         is_on_dark_ground = rng.random() < 0.5
         scene = (small_objects if is_on_dark_ground else fast_scene)(footage, rng, subframes, size)
     elif clips and rng.random() < 0.5:
@@ -63,6 +70,31 @@ def layered_scene(footage: Footage, rng: np.random.Generator, subframes: int, si
         poses = _random_poses(rng, subframes, size, pace=0 if is_still else pace)
         outline = _random_outline(rng) if layer else _EVERYWHERE
         _paint_layer(canvas, texture, origin, rng.uniform(0.9, 2.0), poses, outline, 1.0)
+    return np.rint(canvas).astype(np.uint8)
+
+
+def fixed_scene(footage: Footage, rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
+    """A fixed camera's view: a ground and sharp shapes that stand still, and a few small things that move."""
+    canvas = np.zeros((subframes, size, size), np.float32)
+    standing, moving = rng.integers(12) * (rng.random() < 0.6), rng.integers(max(2, size // 20))
+    for layer in range(1 + standing + moving):
+        texture, origin = _random_texture(footage, rng, subframes)
+        step, pace = rng.uniform(0.9, 2), np.exp(rng.uniform(np.log(0.15), np.log(5))) * (layer > standing)
+        if layer and rng.random() < 0.6:
+            texture, step = np.full((1, 2, 2, texture.shape[-1]), rng.integers(256), np.uint8), 0.0
+        outline = _random_outline(rng) * np.exp(rng.uniform(np.log(0.12), 0.2)) if layer else _EVERYWHERE
+        poses = _random_poses(rng, subframes, size, pace)
+        _paint_layer(
+            canvas[: subframes if pace else 1],
+            texture if pace else texture[:1],
+            origin,
+            step,
+            poses,
+            outline,
+            1.0,
+        )
+        if layer == standing:
+            canvas[1:] = canvas[0]
     return np.rint(canvas).astype(np.uint8)
 
 

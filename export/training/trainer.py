@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,13 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subframes.errors import RunError
+from subframes.errors import InputError, RunError
 from subframes.export.checkpoint import Checkpoint, save_checkpoint
-from subframes.export.network.layers import calibrate_ranges, rounding_limits, roundings
+from subframes.export.network.aligned_stages import alignment_loss
+from subframes.export.network.early_exit import exit_loss
+from subframes.export.network.layers import calibrate_ranges, in_float, rounding_limits, roundings
+from subframes.export.network.unrolled import Outputs
 from subframes.export.training.camera_augmentation import CameraDistribution, Sample, draw_batch
 from subframes.export.training.cuda_graph import CudaGraphStep
 from subframes.export.training.dataset import Footage
-from subframes.export.training.loaders import ExactFeed, PooledFeed
+from subframes.export.training.loaders import ExactFeed, PooledFeed, ReplayFeed
 from subframes.export.training.muon import Muon
 from subframes.export.training.recipe import Recipe
 
@@ -24,6 +28,7 @@ _WARM_UP_STEPS = 100
 _VALIDATION_SAMPLES, _VALIDATION_CROP, _VALIDATION_SEED = 48, 128, 2027
 # Errors below this (43 dB) count for less and less, or blank crops would steer the training.
 _ERROR_FLOOR = 5e-5
+_ALIGNMENT_WEIGHT = 0.03
 _MASK_RATE = 10  # Times the network's.
 _CROPS_WORTH_COMPILING = 400_000
 
@@ -32,6 +37,7 @@ def prepare_torch(threads: int, seed: int) -> None:
     """Call before building a network, whose first weights the seed decides."""
     torch.set_num_threads(threads)
     torch.manual_seed(seed)
+    torch.set_flush_denormal(True)  # Closed gates leave gradients so small that a CPU would crawl.
     torch.backends.cudnn.benchmark = True
 
 
@@ -60,11 +66,13 @@ class Trainer:
         self._training, self._validation = training, validation
         self._validation_sets: dict[str, Sample] = {}
 
+        self._learning = self._choose_part()
         self._optimisers = self._make_optimisers()
-        self.steps_done = 0
+        self.steps_done, self.seconds = 0, 0.0
         self.history: list[dict[str, float]] = []
         if checkpoint.training:
             self.steps_done, self.history = checkpoint.training["steps_done"], checkpoint.training["history"]
+            self.seconds = checkpoint.training.get("seconds", 0.0)
             for optimiser, state in zip(self._optimisers, checkpoint.training["optimisers"], strict=True):
                 optimiser.load_state_dict(state)
         # As tensors, the rates can change under a recorded step.
@@ -82,14 +90,17 @@ class Trainer:
 
     @property
     def progress(self) -> float:
-        return self.steps_done / self.recipe.steps
+        """From 0 to 1, where the run ends."""
+        minutes = self.recipe.minutes
+        return min(1, self.seconds / (60 * minutes) if minutes else self.steps_done / self.recipe.steps)
 
     def step(self) -> float:
         """Learns from one batch, and returns its PSNR."""
-        recipe = self.recipe
+        recipe, start = self.recipe, time.monotonic()
         rng = np.random.default_rng([recipe.seed, self.steps_done])
-        batch = [*self._feed(rng), self._places(rng, recipe.batch)]
-        self._set_rounding(self.progress >= 1 - recipe.int8_share)
+        batch = [*self._feed(rng, self.steps_done), self._places(rng, recipe.batch)]
+        if recipe.trains == "all":
+            self._set_rounding(self.progress >= 1 - recipe.int8_share)
         warm_up = min(1, (self.steps_done + 1) / min(_WARM_UP_STEPS, recipe.steps / 10))
         self._rates.copy_(self._relative_rates * (recipe.learning_rate * warm_up * (1 - self.progress)))
         psnr = float(self._learn(*batch))
@@ -98,6 +109,7 @@ class Trainer:
                 f"training diverged at step {self.steps_done}; resume with a lower --learning-rate"
             )
         self.steps_done += 1
+        self.seconds += time.monotonic() - start
         return psnr
 
     def validate(self) -> dict[str, float]:
@@ -118,6 +130,7 @@ class Trainer:
         training = {
             "recipe": self.recipe.model_dump(),
             "steps_done": self.steps_done,
+            "seconds": self.seconds,
             "history": self.history,
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
         }
@@ -126,8 +139,24 @@ class Trainer:
     def close(self) -> None:
         self._feed.close()
 
+    def _choose_part(self) -> torch.nn.Module:
+        """Freezes all but the part that the recipe trains."""
+        network, trains = self._network, self.recipe.trains
+        part = {"all": network, "aligned": network.aligned, "exit": network.early_exit}[trains]
+        if part is None:
+            needed = "--aligned-stages" if trains == "aligned" else "--early-exit"
+            raise InputError(f"--trains {trains}: this network has no such part; add {needed}")
+        if self._mask and part is not network:
+            raise InputError("a mask is learned with the whole network; leave out --trains")
+        network.requires_grad_(False)
+        return part.requires_grad_(True)
+
+    def _frozen_solver(self) -> Callable[..., Tensor]:
+        plain = in_float(self._network).requires_grad_(False)
+        return lambda *inputs: plain.plain(*inputs)[0]
+
     def _make_optimisers(self) -> list[torch.optim.Optimizer]:
-        parameters = list(self._network.parameters())
+        parameters = list(self._learning.parameters())
         dtype = torch.bfloat16 if self._network.bfloat16_denoisers else torch.float32
         others = [[p for p in parameters if p.ndim != 4], *([self._mask.parameters()] if self._mask else [])]
         return [
@@ -136,9 +165,15 @@ class Trainer:
         ]
 
     def _draw(self, rng: np.random.Generator, count: int) -> Sample:
-        return draw_batch(self._training, rng, count, self.recipe.crop, self._cameras)
+        side = self.recipe.crop + -self.recipe.crop % self._network.size_multiple
+        return draw_batch(self._training, rng, count, side, self._cameras)
 
-    def _make_feed(self) -> ExactFeed | PooledFeed:
+    def _make_feed(self) -> ExactFeed | PooledFeed | ReplayFeed:
+        if self.recipe.trains == "aligned":
+            recipe = self.recipe
+            return ReplayFeed(
+                self._draw, self._frozen_solver(), recipe.batch, recipe.reuse, recipe.seed, self._device
+            )
         if self._device.type == "cpu":
             return ExactFeed(self._draw, self.recipe.batch)
         # Mirroring changes a mosaic's colours, and any other view changes a user's mask.
@@ -149,15 +184,20 @@ class Trainer:
     def _make_step(self) -> Callable[..., Tensor]:
         is_long_run = self.recipe.steps * self.recipe.batch >= _CROPS_WORTH_COMPILING
         on_gpu = self._device.type == "cuda"
-        find_errors = torch.compile(self._errors, dynamic=False) if on_gpu and is_long_run else self._errors
+        find_loss = torch.compile(self._loss, dynamic=False) if on_gpu and is_long_run else self._loss
+        # The early exit has a loss of its own, which must not take a share of the others' gradient.
+        head = self._network.early_exit
+        apart = {*head.parameters()} if head else set()
+        groups = [
+            [p for p in self._learning.parameters() if (p in apart) == wanted] for wanted in (False, True)
+        ]
 
         def learn(*batch: Tensor) -> Tensor:
             for optimiser in self._optimisers:
                 optimiser.zero_grad()
-            errors = find_errors(*batch)
-            # The mean of logarithms is the mean PSNR, so that easy and hard samples weigh alike.
-            (errors + _ERROR_FLOOR).log().mean().backward()
-            norm = torch.nn.utils.clip_grad_norm_(self._network.parameters(), 0.3, foreach=True)
+            loss, errors = find_loss(*batch)
+            loss.backward()
+            norm = sum(torch.nn.utils.clip_grad_norm_(group, 0.3, foreach=True) for group in groups if group)
             for optimiser in self._optimisers:
                 optimiser.step()
             if self._mask:
@@ -185,9 +225,30 @@ class Trainer:
         places = self._places(np.random.default_rng(_VALIDATION_SEED), len(samples.truth))
         fields = [*(torch.from_numpy(field).to(self._device) for field in samples), places]
         parts = zip(*(field.split(8) for field in fields), strict=True)
-        return float(_mean_psnr(torch.cat([self._errors(*part) for part in parts])))
+        return float(_mean_psnr(torch.cat([self._solve(*part)[1] for part in parts])))
 
-    def _errors(
+    def _loss(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and each sample's mean squared error."""
+        first, mask, ceiling, truth, weight, _ = batch
+        if self.recipe.trains == "aligned":  # The feed has run the plain stages.
+            outputs = self._network.refine(first, mask)
+            errors = _errors(outputs.frames, truth, weight)
+        elif self.recipe.trains == "exit":
+            outputs = self._network.first_stage(first, mask, ceiling)
+            errors = _errors(outputs.frames, truth, weight)
+        else:
+            outputs, errors = self._solve(*batch)
+        # The mean of logarithms is the mean PSNR, so that easy and hard samples weigh alike.
+        loss = (errors + _ERROR_FLOOR).log().mean()
+        if outputs.flows:
+            # The coarse estimates have no other teacher. The later ones learn what best serves the frames.
+            taught = outputs.flows[: self._network.settings.motion_levels + 1]
+            loss = loss + _ALIGNMENT_WEIGHT * alignment_loss(taught, self._network.images(truth))
+        if outputs.early:
+            loss = loss + exit_loss(outputs.early, truth, weight)
+        return loss, errors
+
+    def _solve(
         self,
         measurement: Tensor,
         mask: Tensor,
@@ -195,15 +256,18 @@ class Trainer:
         truth: Tensor,
         weight: Tensor,
         places: Tensor,
-    ) -> Tensor:
-        """Each sample's mean squared error."""
+    ) -> tuple[Outputs, Tensor]:
         if self._mask:
             mask = self._mask.windows(places, truth.shape[-1])
             both = self._cameras.buckets == 2
             mask = torch.stack([mask, 1 - mask], 1) if both else mask
             measurement = measurement + (mask * (truth[:, None] if both else truth)).sum(-3)
-        frames = self._network(measurement, mask, ceiling)
-        return ((frames - truth).square().mean((2, 3)) * weight).sum(1)
+        outputs = self._network.outputs(measurement, mask, ceiling)
+        return outputs, _errors(outputs.frames, truth, weight)
+
+
+def _errors(frames: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    return ((frames - truth).square().mean((2, 3)) * weight).sum(1)
 
 
 def _mean_psnr(errors: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ from subframes import make_mask
 from subframes.export.network.layers import FakeQuantize, calibrate_ranges
 from subframes.export.network.layout import depth_to_space, space_to_depth
 from subframes.export.network.learned_mask import LearnedMask
-from subframes.export.network.settings import PRESETS
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.training.muon import orthogonalise
 from subframes.imaging.solvers.net.interpolation import knot_basis, knot_mask
+from subframes.imaging.solvers.net.settings import PRESETS
 
 
 def random_network(preset, **changes):

@@ -14,7 +14,7 @@ from subframes.formats import check_version
 from subframes.imaging.camera.masks import mask_digest
 from subframes.imaging.solvers.settings import Precision
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "subframes"
 
 
@@ -37,6 +37,8 @@ class ArtifactInfo(BaseModel):
     """The digest of the mask inside the file, if there is one."""
     network: dict[str, Any] = {}
     """The settings that it was built with. A user's own model has none."""
+    fused: bool = False
+    """It has the names and the constants that the fused CPU path needs."""
 
     @property
     def is_foreign(self) -> bool:

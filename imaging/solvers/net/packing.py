@@ -37,10 +37,10 @@ class Layout:
         self._mirrored = plane_offsets(order)[0] if order and is_mosaic else (0, 0)
         multiple = np.lcm(info.size_multiple, self._period)
         axes = [spans(self._period * length, int(multiple), most_side) for length in self._size]
-        self._images = list(product(range(1 if is_mosaic else planes), *axes))
-        self._planes = np.array([plane for plane, _, _ in self._images])
+        self._images = list(product(range(1 if is_mosaic else planes), product(*axes)))
+        self._planes = np.array([plane for plane, _ in self._images])
         self._rows, self._columns = (
-            np.array([self._sources(image[1 + axis], axis) for image in self._images], np.uint32)
+            np.array([self._sources(image[axis], axis) for _, image in self._images], np.uint32)
             for axis in range(2)
         )
 
@@ -64,7 +64,7 @@ class Layout:
     def tiles(self, knots: np.ndarray) -> list[Tile]:
         """`(N, K, H', W')` as parts of the planes' subframes. Unless T exceeds K, they are views."""
         tiles = []
-        for frames, (plane, *image) in zip(knots, self._images, strict=True):
+        for frames, (plane, image) in zip(knots, self._images, strict=True):
             if self._subframes > len(frames):
                 frames = np.tensordot(self._basis, frames, 1)
             for index, offsets in enumerate(np.ndindex(self._period, self._period)):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +16,17 @@ from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError
 from subframes.imaging.solvers.net.packing import Layout
 from subframes.imaging.solvers.net.providers import ProviderError
-from subframes.imaging.solvers.net.runner import open_runner
+from subframes.imaging.solvers.net.runner import BoundRunner, open_runner
+from subframes.imaging.solvers.net.static_regions import RunWindow, StaticRegionCache
 from subframes.imaging.solvers.net.tiling import MOST_SIDE
-from subframes.imaging.solvers.settings import Precision, SolverSettings
+from subframes.imaging.solvers.net.windows import Box
+from subframes.imaging.solvers.settings import SolverSettings
 from subframes.logs import log
 
+if TYPE_CHECKING:
+    from subframes.imaging.solvers.net.fused.runner import FusedRunner
+
 _MOST_GPU_SIDE = 1100
-_CHECKED_ROWS = 15  # Odd, so as to meet every colour of a mosaic.
 
 
 def check_network(mask: np.ndarray, settings: SolverSettings) -> None:
@@ -29,8 +35,18 @@ def check_network(mask: np.ndarray, settings: SolverSettings) -> None:
     _choose_artifact(mask, settings, provider)
 
 
+@cache
+def _is_float_faster() -> bool:
+    """Whether this CPU has AVX2 but no int8 dot products, so that the fused path's float kernels win."""
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    return "avx2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
+
+
 def _choose_artifact(mask: np.ndarray, settings: SolverSettings, provider: str) -> tuple[Path, ArtifactInfo]:
     precision = providers.BEST_PRECISION[provider] if settings.precision == "auto" else settings.precision
+    if (provider, settings.precision, mask.shape[1]) == ("cpu", "auto", 1) and _is_float_faster():
+        precision = "fp32"
     path = artifact_path(network_for(settings.model, mask, settings.planes == "joint"), precision)
     if not path.is_file():
         raise WrongModelError(
@@ -78,23 +94,26 @@ class NetSolver(Solver):
             mask.shape, info, self._order, None if is_baked or info.is_foreign else most_side
         )
         masks, ceiling = self._layout.mask(mask), self._layout.ceiling(np.full(mask.shape[:2], 1e4))
-        self._runner = open_runner(path, provider, threads, masks, ceiling, is_baked)
-        self._largest_gain = _largest_gain(masks)
+        self._masks, self._largest_gain = masks, _largest_gain(masks)
+        self._runner: BoundRunner | FusedRunner
+        run_window: RunWindow
+        if info.fused and provider == "cpu":
+            self._runner = _open_fused(path, info, threads, masks)
+            run_window = self._runner.run_window
+        else:
+            self._runner, run_window = (
+                open_runner(path, provider, threads, masks, ceiling, is_baked),
+                self._run_window,
+            )
         self._static_regions = None
         if settings.still is not None:
-            from subframes.imaging.solvers.net.static_regions import (
-                StaticRegionCache,  # SciPy is slow to import.
+            self._static_regions = StaticRegionCache(
+                self._runner, run_window, masks, settings.still, info.size_multiple
             )
-
-            any_size = providers.open_session(path, provider, threads, {"planes": 1})
-            self._static_regions = StaticRegionCache(self._runner, any_size, masks, settings.still)
+            if not info.fused:
+                self._any_size = providers.open_session(path, provider, threads, {"planes": 1})
         name = path.name.split(".")[0] if settings.model in SHIPPED_MODELS else path.name
         self.description = f"net, {name}, {info.precision}, {provider}"
-
-    @property
-    def precision(self) -> Precision:
-        """That of the artifact in use."""
-        return self._info.precision
 
     def solve(self, measurement: np.ndarray, ceiling: np.ndarray, posterior: bool = False) -> Estimate:
         return Estimate(self._layout.frames(self._knots(measurement, ceiling)))
@@ -108,32 +127,54 @@ class NetSolver(Solver):
                 f"{self._path} has its mask built in, so it cannot follow a mask that moves or cycles; "
                 "export it again without a mask"
             )
-        masks = self._layout.mask(mask)
-        self._runner.set_masks(masks)
-        if self._static_regions:
-            self._static_regions.set_masks(masks)
+        self._masks = self._layout.mask(mask)
+        self._runner.set_masks(self._masks)
+        self.forget()
 
     def forget(self) -> None:
         if self._static_regions:
             self._static_regions.forget()
 
+    def _run_window(self, image: int, box: Box, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+        inputs = {
+            "measurement": measurement[(..., *box)],
+            "mask": self._masks[image][(..., *box)],
+            "ceiling": ceiling,
+        }
+        return self._any_size.run(None, {name: np.array(x)[None] for name, x in inputs.items()})[0][0]
+
     def _knots(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         images = self._layout.measurement(measurement)
         knots = (self._static_regions or self._runner)(images, self._layout.ceiling(ceiling))
         # A fault spreads through the convolutions, so that a few rows of each image show it. NaN fails too.
-        level, measured = (_root_mean_square(x[..., ::_CHECKED_ROWS, :]) for x in (knots, images))
+        level, measured = (_root_mean_square(x) for x in (knots, images))
         if not level <= 2 + 3 * self._largest_gain * measured:
             self.forget()
             raise RunError(f"the network ({self.description}) diverged, or gave NaN or infinite values")
         return knots
 
 
+def _open_fused(path: Path, info: ArtifactInfo, threads: int, masks: np.ndarray) -> FusedRunner:
+    from subframes.imaging.solvers.net.fused.runner import FusedRunner  # A GPU's process is spared `onnx`.
+
+    try:
+        return FusedRunner(path, info, threads, masks)
+    except MemoryError:
+        raise
+    except Exception as error:  # Neither onnx's exceptions nor ONNX Runtime's share a base class.
+        raise ProviderError(
+            f"provider cpu: {path.name} does not run ({providers.cause_of(error)})"
+        ) from error
+
+
 def _largest_gain(masks: np.ndarray) -> float:
     """How much larger than their measurement true frames can be: 1, or more through a dim mask."""
-    energy = masks.shape[-3] * _root_mean_square(masks[..., ::_CHECKED_ROWS, :]) ** 2
+    energy = masks.shape[-3] * _root_mean_square(masks) ** 2
     return 1 / float(np.clip(energy, 1e-6, 1)) ** 0.5
 
 
 def _root_mean_square(values: np.ndarray) -> float:
+    """Estimated from a few rows. Their spacing is odd, so as to meet every colour of a mosaic."""
+    values = values[..., :: max(15, values.shape[-2] // 9) | 1, :]
     rows = np.einsum("...i,...i->...", values, values)
     return float(rows.mean() / values.shape[-1]) ** 0.5

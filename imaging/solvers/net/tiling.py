@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import NamedTuple
 
-MOST_SIDE = 560
+MOST_SIDE = 576
 # The network looks further than this, but what it sees there no longer shows.
-_MARGIN = 16
+_MARGIN = 24
 
 
 class Span(NamedTuple):

@@ -58,7 +58,7 @@ def test_a_second_bucket_helps_whatever_its_levels(subframes):
 def test_the_learned_mask_beats_a_random_one(size):
     frames = scene_frames(8, size)
     learned, random = (Camera(make_mask((8, *size), kind)) for kind in ("learned", "independent"))
-    assert score(frames, learned) > score(frames, random) + 0.3
+    assert score(frames, learned) > score(frames, random) + 1
 
 
 def corner_moving(colour):

@@ -10,7 +10,7 @@ from subframes import Camera, InputError, Reconstructor, make_mask, psnr, recons
 from subframes.imaging.camera.bayer import BAYER_ORDERS
 from subframes.imaging.models import artifact_path
 from subframes.imaging.solvers.net import gpu, solver
-from subframes.imaging.solvers.net.runner import BoundRunner
+from subframes.imaging.solvers.net.fused.runner import FusedRunner
 from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 
@@ -38,14 +38,14 @@ def test_other_numbers_of_subframes(subframes):
         scene_frames(subframes, SIZE, per_exposure=subframes),
         Camera(make_mask((subframes, *SIZE))),
     )
-    assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 0.5
+    assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 2
 
 
 def test_the_shipped_precisions_agree():
     fp32, fp16, int8 = (
         score(FRAMES, CAMERA, method="net", precision=p, provider="cpu") for p in ("fp32", "fp16", "int8")
     )
-    assert fp16 == pytest.approx(fp32, abs=0.02) and int8 == pytest.approx(fp32, abs=0.3)
+    assert fp16 == pytest.approx(fp32, abs=0.02) and int8 == pytest.approx(fp32, abs=0.15)
 
 
 @pytest.mark.parametrize(("model", "bayer"), [("fast", None), ("fast", "GBRG"), ("best", None)])
@@ -100,7 +100,7 @@ def test_saturated_pixels_are_only_a_lower_bound():
     clipped = simulate(FRAMES, known)
     assert (
         psnr(reconstruct(clipped, known), FRAMES).mean()
-        > psnr(reconstruct(clipped, unknown), FRAMES).mean() + 1
+        > psnr(reconstruct(clipped, unknown, track=False), FRAMES).mean() + 1
     )
 
 
@@ -121,8 +121,10 @@ def test_a_provider_named_but_absent_is_an_error(method, provider):
 
 
 @without_gpu
-def test_auto_names_the_provider_in_use():
-    assert Reconstructor(CAMERA).description == "net, fast, int8, cpu"
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_auto_names_the_provider_and_the_precision_that_suits_the_cpu(monkeypatch, precision):
+    monkeypatch.setattr(solver, "_is_float_faster", lambda: precision == "fp32")
+    assert Reconstructor(CAMERA).description == f"net, fast, {precision}, cpu"
 
 
 @without_gpu
@@ -160,6 +162,15 @@ def test_auto_takes_bayes_where_that_is_better():
     assert Reconstructor(camera, provider="cpu").description.startswith("net")
 
 
+def test_auto_takes_bayes_for_sparse_masks_but_not_for_dim_or_partly_dark_ones():
+    one_hot = np.tile(np.arange(16).reshape(4, 4), (8, 8)) == np.arange(16)[:, None, None]
+    for mask in (one_hot, 0.5 * one_hot, make_mask((8, 32, 32), open_fraction=0.1)):
+        assert Reconstructor(Camera(mask)).description.endswith("the better choice for a sparse mask")
+    usual = make_mask((8, 32, 32))
+    for mask in (0.2 * usual, usual * (np.arange(32) < 10), usual[:4]):
+        assert Reconstructor(Camera(mask)).description.startswith("net")
+
+
 @pytest.mark.parametrize("fault", ["raises", np.nan, 1e3])
 def test_auto_survives_a_failure_in_mid_run_and_returns_to_the_network(monkeypatch, fault):
     reconstructor, methods = Reconstructor(CAMERA), []
@@ -167,7 +178,7 @@ def test_auto_survives_a_failure_in_mid_run_and_returns_to_the_network(monkeypat
         with monkeypatch.context() as patch:
             if 2 <= sequence < 12:
                 patch.setattr(
-                    BoundRunner,
+                    FusedRunner,
                     "__call__",
                     lambda *_: 1 / 0 if fault == "raises" else np.full((1, 8, *SIZE), fault),
                 )
@@ -179,7 +190,7 @@ def test_auto_survives_a_failure_in_mid_run_and_returns_to_the_network(monkeypat
 def test_running_needs_neither_torch_nor_onnx_runtime():
     program = """
 import sys
-sys.modules.update(torch=None, onnx=None)
+sys.modules.update(torch=None)
 import os, subframes
 camera = subframes.Camera(subframes.make_mask((8, 16, 16)))
 print(subframes.Reconstructor(camera).description, os.environ["ORT_DISABLE_TELEMETRY"])
