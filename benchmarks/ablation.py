@@ -14,11 +14,11 @@ from baseline import gap_tv_baseline
 from subframes import make_mask, psnr
 from subframes.export.checkpoint import Checkpoint
 from subframes.export.network.learned_mask import LearnedMask
-from subframes.export.network.settings import NetworkSettings
 from subframes.export.network.unrolled import UnrolledNetwork
 from subframes.export.training.dataset import load_footage
 from subframes.export.training.recipe import Recipe
 from subframes.export.training.trainer import Trainer, prepare_torch
+from subframes.imaging.solvers.net.settings import NetworkSettings
 
 SHAPE = (8, 256, 256)
 NOISES = (0, 0.01)
