@@ -143,7 +143,7 @@ def _run(trainer: Trainer, output: Path, stop_signals: list[int]) -> None:
     recipe, recent_psnr = trainer.recipe, None
     log.info("training", first_step=trainer.steps_done, **recipe.model_dump())
     with progress_bars() as bars:
-        bar = bars.add_task("Training", total=1, completed=trainer.progress)
+        bar = bars.add_task("Training", total=1)
         while trainer.progress < 1 and not stop_signals:
             psnr = trainer.step()
             recent_psnr = psnr if recent_psnr is None else recent_psnr + 0.005 * (psnr - recent_psnr)
