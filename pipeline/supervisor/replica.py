@@ -63,6 +63,7 @@ class Replica:
         self._longest_work = 0.0
         self._fatal_job: tuple[int, int] | None = None
         self._attempts = 0
+        self._has_hung = False
 
     @property
     def plan(self) -> NodePlan:
@@ -153,11 +154,10 @@ class Replica:
             elif words[vitals.ACTIVITY] != Activity.WORKING or not self.has_work:
                 limit = patience = max(limit, _LIVE_HANG_SECONDS)
         self.silence = 0 if is_alive else self.silence + elapsed
-        return (
-            f"hung for {limit:.3g} s; if it needs longer, set `hang_seconds`"
-            if self.silence > patience
-            else None
-        )
+        if self.silence <= patience:
+            return None
+        self._has_hung = True
+        return f"hung for {limit:.3g} s; if it needs longer, set `hang_seconds`"
 
     def bury(self) -> None:
         """Takes note of what its process, which is gone, has left."""
@@ -192,7 +192,10 @@ class Replica:
         beats, jobs = words[vitals.BEATS], words[vitals.JOBS]
         is_alive, self._beats = beats != self._beats, beats
         self.since_job = self.since_job + elapsed if jobs == self._jobs and self.is_wired else 0
-        self._jobs, self.has_progressed = jobs, self.has_progressed or is_alive
+        # Merely starting again is no progress, or a node that always hangs would keep the watchdog quiet.
+        if jobs or (is_alive and self.in_state_for > _LIVE_HANG_SECONDS):
+            self._has_hung = False
+        self._jobs, self.has_progressed = jobs, self.has_progressed or (is_alive and not self._has_hung)
         is_idle = self.plan.may_be_idle if self.plan.is_source else not self.has_work
         if self.outage and self.is_wired and (jobs or is_idle):
             self.outage = None

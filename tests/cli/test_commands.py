@@ -23,7 +23,7 @@ def test_help_loads_nothing_heavy():
 
 def test_benchmark_lists_each_provider_and_checks_it():
     lines = subframes("benchmark", "--size", "64x64", "--seconds", 0).stdout.splitlines()
-    assert len(lines) == 5 and lines[3].endswith("int8, cpu") and float(lines[3].split()[3]) > 33
+    assert len(lines) == 6 and lines[3].endswith("int8, cpu") and float(lines[3].split()[3]) > 33
 
 
 def test_demo(tmp_path):

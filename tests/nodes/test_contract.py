@@ -14,6 +14,7 @@ CHAINS = {
     "capture.file": [{"type": "capture.file", "path": "y.npy"}],
     "capture.simulate": [{"type": "capture.simulate", "measurements": 5, "bits": 12, "noise": 0.01}],
     "bayer_split": SOLVED[:2],
+    "track": [SOURCE, {"type": "track"}],
     "reconstruct": SOLVED,
     "demosaic": [*SOLVED, {"type": "demosaic"}],
     "record.array": [SOURCE, {"type": "record.array", "path": "out/a.npy"}],

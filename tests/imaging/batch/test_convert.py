@@ -139,7 +139,18 @@ def test_what_the_first_release_left_unfinished_is_finished(tmp_path, monkeypatc
         reconstruct(*command, name, *CLUSTER, "--steps", 5)
     reconstruct(*command, name, *CLUSTER)
     reconstruct(*command, f"new-{name}")
-    frames, new = (open_frames(x)[:].astype(float) for x in (name, f"new-{name}"))
+
+    def linear(path):
+        """The two releases choose different display scales, which the sidecar undoes."""
+        values, scales = (
+            open_frames(path)[:],
+            [x.get("display_scale") for x in json_lines(f"{path}.jsonl")[1:]],
+        )
+        if path.endswith(".mp4"):
+            return srgb_to_linear(values / 255) * np.repeat(scales, 8)[:, None, None]
+        return values.astype(float)
+
+    frames, new = linear(name), linear(f"new-{name}")
     assert 8 * len(solved) == repeated and psnr(frames, new, new.max()).min() > 25
     assert [x["first_frame"] for x in json_lines(f"{name}.jsonl")[1:]] == list(range(0, 160, 8))
     assert not list(tmp_path.glob(f"{name[0]}.*partial*")) and not Path(f"{name}.resume").exists()

@@ -1,6 +1,7 @@
 """Live graphs, which go on whatever happens to a node."""
 
 import os
+import select
 import shutil
 import signal
 import socket
@@ -149,6 +150,29 @@ def test_systemd_hears_of_the_start_progress_a_stall_a_reload_and_the_stop(folde
             assert hear("RELOADING=1") and hear("READY=1")
             run.process.terminate()
             assert hear("STOPPING=1") and run.status() == 0
+
+
+def test_a_source_that_hangs_after_every_start_stops_pinging_the_watchdog(folder):
+    (folder / "stuck.py").write_text(
+        "import time, probes\nclass Stuck(probes.Counter):\n    def read(self):\n"
+        "        self.wait(0.3)\n        yield time.sleep(1000)\n"
+    )
+    nodes = {"source": SOURCE | {"type": "stuck:Stuck", "hang_seconds": 0.5}}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
+        systemd.bind((address := f"\0subframes-hang-{os.getpid()}"))
+        environment = {"NOTIFY_SOCKET": f"@{address[1:]}", "WATCHDOG_USEC": "200000"}
+        heard = []
+
+        def has_failed(times):
+            while select.select([systemd], [], [], 0)[0]:
+                heard.append(systemd.recv(4096).decode())
+            return len(run.events("node failed")) >= times
+
+        with running("run", write_config(folder, nodes), cwd=folder, environment=environment) as run:
+            wait_for(lambda: has_failed(1))
+            heard.clear()
+            wait_for(lambda: has_failed(3))
+    assert heard and not any("WATCHDOG" in text for text in heard)
 
 
 def test_the_installed_unit_names_its_paths_as_text_and_systemd_accepts_it(folder):
