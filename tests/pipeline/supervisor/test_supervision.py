@@ -159,7 +159,7 @@ def test_a_source_that_hangs_after_every_start_stops_pinging_the_watchdog(folder
     )
     nodes = {"source": SOURCE | {"type": "stuck:Stuck", "hang_seconds": 0.5}}
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
-        systemd.bind((address := f"\0subframes-hang-{os.getpid()}"))
+        systemd.bind(address := f"\0subframes-hang-{os.getpid()}")
         environment = {"NOTIFY_SOCKET": f"@{address[1:]}", "WATCHDOG_USEC": "200000"}
         heard = []
 
