@@ -18,8 +18,11 @@ OLDEST_PACKAGES = "numpy==1.26.*" "$(if $(filter x86_64,$(shell uname -m)),onnxr
 demo: $(VENV)/.runtime
 	$(BIN)/subframes demo
 
+# Tests start many processes, which would each compile the source if Python were told to keep no bytecode.
+# Many of them mostly wait, so there are more workers than cores.
 test: $(VENV)/.development
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q base $(FOLDERS) tests/support
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # Training is left out, as it needs torch, which a Jetson does not.
 test-oldest: $(OLDEST_VENV)/.development

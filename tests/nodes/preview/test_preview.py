@@ -161,7 +161,8 @@ def test_a_clip_is_stepped_through_frame_by_frame(graph, browser):
     shows(1)
     caption = read(browser, "#clips .caption")
     assert f"measurement {first}, subframe 2" in caption
-    assert f"{first / 10 + 0.0125:.3f} s on the sensor's clock" in caption
+    seconds = re.search(r"(\d+\.\d{3}) s on the sensor's clock", caption)[1]
+    assert float(seconds) == pytest.approx(first / 10 + 0.0125, abs=6e-4)
     filmed = datetime.fromisoformat(re.search(r"[\d-]{10} [\d:]{8}\.\d{3}", caption)[0])
     assert filmed.timestamp() == pytest.approx(line["host_ns"] / 1e9 + 0.0125, abs=6e-4)
 

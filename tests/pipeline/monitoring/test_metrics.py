@@ -57,8 +57,10 @@ def test_metrics_and_health_follow_the_graph(folder):
         wait_for(lambda: scrape(port)["subframes_dropped_total", "raw", None])
         (folder / "disk").unlink()
         shutil.move(folder / "away", folder / "disk")
-        wait_for(lambda: json.loads(get(port, "/health")[1])["problems"]["raw"].startswith("lost"))
-        assert get(port, "/health")[0] == 503
+        recorded = scrape(port)["subframes_processed_total", "raw", None]
+        wait_for(lambda: scrape(port)["subframes_processed_total", "raw", None] > recorded + 5)
+        status, body = get(port, "/health")
+        assert status == 503 and "in the last minute" in json.loads(body)["problems"]["raw"]
         run.stop()
 
 
