@@ -48,11 +48,15 @@ class Subscription(Iterator[Frames]):
 
     def __init__(self, endpoint: str, timeout: float | None, keys: tuple[bytes, bytes] | None = None) -> None:
         self._endpoint, self._timeout = endpoint, timeout
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self._socket.rcvhwm, self._socket.linger, self._socket.ipv6 = _QUEUED_MESSAGES, 0, "[" in endpoint
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._socket = context.socket(zmq.SUB)
+        self._socket.setsockopt(zmq.RCVHWM, _QUEUED_MESSAGES)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.IPV6, "[" in endpoint)
         if keys:
-            self._socket.curve_secretkey, self._socket.curve_serverkey = keys
-            self._socket.curve_publickey = zmq.curve_public(keys[0])
+            self._socket.setsockopt(zmq.CURVE_SECRETKEY, keys[0])
+            self._socket.setsockopt(zmq.CURVE_PUBLICKEY, zmq.curve_public(keys[0]))
+            self._socket.setsockopt(zmq.CURVE_SERVERKEY, keys[1])
         self._socket.subscribe(b"")
         try:
             self._socket.connect(endpoint)

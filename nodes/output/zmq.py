@@ -97,7 +97,7 @@ class OutputZmq(Node):
         if self.has_subscribers():
             header = self._stream_header | protocol.message_header(message.header)
             # ZeroMQ copies the pixels, which it must: their shared memory is reused once this returns.
-            self._socket.send_multipart([json.dumps(header).encode(), message.data])
+            self._socket.send_multipart([json.dumps(header).encode(), message.data.data])
 
     def has_subscribers(self, wait_ms: int = 0) -> bool:
         """An XPUB socket is told of the first subscriber to come and of the last to go."""
