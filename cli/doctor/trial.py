@@ -28,7 +28,7 @@ _POLL_SECONDS, _PATIENCE_SECONDS = 0.25, 10
 
 
 def watch(run: str, seconds: float) -> Nodes:
-    """Returns how the nodes fared for that long, or until the run ended."""
+    """Returns what the nodes did for that long, or until the run ended."""
     first, began = read_status(run, _PATIENCE_SECONDS), time.monotonic()
     nodes = observed(first, first)
     while (elapsed := time.monotonic() - began) < seconds * _MOST_EXTENSION:

@@ -1,7 +1,7 @@
 """The network keeps frames as `(N, H/c, W/c, c*c*T)`: cells of c x c pixels, channels last.
 
 ONNX Runtime runs int8 convolutions channels last, so in this layout the permutations around each
-convolution cancel, and every reshuffle below moves whole runs of bytes.
+convolution cancel, and every reshuffle below moves whole spans of bytes.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ class GapTvSolver(Solver):
 def _denoise(first: int, end: int, frames: np.ndarray, height: int, width: int) -> None:
     """In place. Each dual update runs a row behind the one before it, so only two rows of each are held."""
     # By stage and the row's parity. Stage 0 has no dual, and `across` starts with a line of zeros.
-    # Rows go in runs of a block's length, so what lies past their end is computed too, and ignored.
+    # Rows go in spans of a block's length, so what lies past their end is computed too, and ignored.
     shape = (_DUAL_UPDATES + 1, 2, (width // AREA + 2) * AREA)
     primal, down, across = aligned_zeros(shape), aligned_zeros(shape), aligned_zeros(shape)
     for t in range(first, end):

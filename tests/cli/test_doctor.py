@@ -22,13 +22,13 @@ LIVE = {"type": "capture.simulate", "realtime": True, "loop": True, "bits": 12}
 RAW = {"type": "record.raw", "input": "capture", "directory": "out/raw"}
 
 
-def fared(node_type, producer, rate, work_seconds, processed, dropped=0):
+def node_status(node_type, producer, rate, work_seconds, processed, dropped=0):
     counts = {"rate": rate, "work_seconds": work_seconds, "processed": processed, "dropped": dropped}
     place = {"type": node_type, "producers": [producer] if producer else [], "live": not producer}
     return counts | place | {"replicas": [{}], "restarts": 0, "problem": None, "figures": {}}
 
 
-CAPTURED = fared("capture.simulate", None, 30, None, 150)
+CAPTURED = node_status("capture.simulate", None, 30, None, 150)
 
 
 def findings(*arguments):
@@ -82,8 +82,8 @@ def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
     solve = {"type": "reconstruct", "input": "capture", "method": "gap-tv", "steps": 400, "threads": 1}
     config = write_config(folder, {"capture": LIVE, "raw": RAW, "solve": solve})
     raw, slow = (
-        fared("record.raw", "capture", 30, 0.001, 150),
-        fared("reconstruct", "capture", 15, 1 / 15, 75, 71),
+        node_status("record.raw", "capture", 30, 0.001, 150),
+        node_status("reconstruct", "capture", 15, 1 / 15, 75, 71),
     )
     (failure,) = judge(load_graph(config), {"capture": CAPTURED, "raw": raw, "solve": slow})
     assert "15.0 of 30.0 measurements/s get through, with 71 dropped at `solve`" in failure.text
@@ -96,7 +96,7 @@ def test_every_suggested_setting_is_valid_and_lightens_the_work(folder):
 @pytest.mark.parametrize(("rate", "processed", "level"), [(27, 149, "ok"), (20, 100, "fail")])
 def test_a_backlog_fails_before_anything_drops_but_jitter_does_not(folder, rate, processed, level):
     graph = load_graph(write_config(folder, {"capture": LIVE, "raw": RAW}))
-    raw = fared("record.raw", "capture", rate, 0.01, processed)
+    raw = node_status("record.raw", "capture", rate, 0.01, processed)
     assert [x.level for x in judge(graph, {"capture": CAPTURED, "raw": raw})] == [level]
 
 
@@ -109,7 +109,7 @@ def test_a_trial_calls_no_other_host_and_a_server_is_judged_by_its_status(folder
         assert not select.select([listener], [], [], 0)[0]
     source, slow = (
         CAPTURED | {"type": "receive"},
-        fared("reconstruct", "capture@jetson", 15, 1 / 15, 75, 71),
+        node_status("reconstruct", "capture@jetson", 15, 1 / 15, 75, 71),
     )
     (failure,) = judge(load_graph(server / "graph.yaml"), {"capture@jetson": source, "solve": slow})
     assert "`solve` is the slowest" in failure.text and any("camera.fps=10" in x for x in failure.hints)

@@ -20,7 +20,7 @@ CHAINS = {
     "record.array": [SOURCE, {"type": "record.array", "path": "out/a.npy"}],
     "record.video": [SOURCE, {"type": "record.video", "directory": "out"}],
     "record.raw": [SOURCE, {"type": "record.raw", "directory": "out"}],
-    "trigger": [SOURCE, {"type": "probes:Poked"}],
+    "trigger": [SOURCE, {"type": "probes:TriggeredAtStart"}],
     "capture.pipe": [
         {"type": "capture.pipe", "command": "head -c 15360 /dev/zero", "format": "uint12", "realtime": False}
     ],

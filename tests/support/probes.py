@@ -246,7 +246,7 @@ class Overtaking(Node):
         (self.params.marks / str(sequence)).touch()
 
 
-class Poked(Trigger):
+class TriggeredAtStart(Trigger):
     def start(self):
         super().start()
         self.on_trigger_signal()
