@@ -11,6 +11,7 @@ const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageDown: -10, PageUp: 10, Home: -
 const player = document.querySelector("#clips .player");
 const [slider, playButton] = ["input", ".play"].map((part) => player.querySelector(part));
 let wanted = null; // The frame to show: its node, name and index.
+let lastIndex = PAST_THE_END;
 let loading = null;
 let playback = null;
 
@@ -20,7 +21,7 @@ export const showIdle = (text) => wanted || showNotice(player, text);
 export function startPlayer() {
   player.querySelector(".back").onclick = () => step(-1);
   player.querySelector(".forth").onclick = () => step(1);
-  slider.oninput = () => step(slider.valueAsNumber - wanted.index);
+  slider.oninput = () => goTo(slider.valueAsNumber);
   playButton.onclick = toggle;
   player.onkeydown = (event) => {
     if (!wanted || event.altKey || !(event.key === " " || event.key in STEPS)) return;
@@ -36,6 +37,7 @@ export function startPlayer() {
 
 export function openClip(frame) {
   stop();
+  lastIndex = PAST_THE_END;
   for (const row of player.querySelectorAll(".controls")) row.hidden = false;
   setCaption(player, [`Opening ${frame.name}.`]);
   player.focus({ preventScroll: true });
@@ -47,9 +49,12 @@ function followLink() {
   if (node && name) openClip({ node, name, index: Math.max(0, parseInt(frame) - 1 || 0) });
 }
 
-function step(frames) {
+// A wish that lies past the end may still be on its way, and a step back starts from the last frame.
+const step = (frames) => goTo(Math.min(wanted.index, lastIndex) + frames);
+
+function goTo(index) {
   stop();
-  load({ ...wanted, index: Math.min(Math.max(wanted.index + frames, 0), PAST_THE_END) });
+  load({ ...wanted, index: Math.min(Math.max(index, 0), PAST_THE_END) });
 }
 
 const toggle = () => (playback ? stop() : play());
@@ -57,7 +62,7 @@ const toggle = () => (playback ? stop() : play());
 async function play() {
   const mine = (playback = {});
   playButton.textContent = "Pause";
-  if (wanted.index >= slider.max) await load({ ...wanted, index: 0 });
+  if (wanted.index >= lastIndex) await load({ ...wanted, index: 0 });
   while (playback === mine) {
     const index = wanted.index + 1;
     await Promise.all([load({ ...wanted, index }), sleep(1 / PLAYBACK_RATE)]);
@@ -84,7 +89,7 @@ async function fetchAndShow(asked) {
   try {
     const { index, frames, picture, origin } = await get("frame", asked);
     asked.index = index;
-    slider.max = frames - 1;
+    slider.max = lastIndex = frames - 1;
     if (asked === wanted) slider.value = index;
     showPicture(player, picture);
     setCaption(player, [`Frame ${index + 1} of ${frames}`, ...placeOf(origin)], timesOf(origin));

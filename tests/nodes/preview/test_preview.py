@@ -184,6 +184,8 @@ def test_a_clip_is_stepped_through_frame_by_frame(graph, browser):
     shows(len(frames) - 1)
     click(browser, "#clips .back")
     shows(len(frames) - 2)
+    ActionChains(browser).send_keys(Keys.END, Keys.RIGHT, Keys.LEFT, Keys.LEFT).perform()
+    shows(len(frames) - 3)
     ActionChains(browser).send_keys(Keys.SPACE).perform()
     shows(len(frames) - 1)
     wait_for(lambda: read(browser, "#clips .play") == "Play")

@@ -18,9 +18,8 @@ COLUMNS = 16
 """Products are made in panels of 6 rows and 16 columns, whose sums fill 12 of AVX2's 16 registers."""
 _TILES = 18  # Transformed together. More would leave the second-level cache.
 _NO_FLOOR = -3e38
-_FILTER_TRANSFORM = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], np.float32) / 24
-)
+_ONE_WAY = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_FILTER_TRANSFORM = np.kron(_ONE_WAY, _ONE_WAY).astype(np.float32)
 
 
 def _panels(matrices: np.ndarray) -> np.ndarray:
@@ -63,8 +62,9 @@ class Winograd:
     """A 3x3 convolution with zero padding, from a kernel `(outputs, inputs, 3, 3)`."""
 
     def __init__(self, weight: np.ndarray, bias: np.ndarray, rectified: bool = False) -> None:
-        both_ways = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
-        self._panels = _panels(np.tensordot(both_ways, weight.reshape(*weight.shape[:2], 9).T, 1))
+        taps = _panels(weight.reshape(*weight.shape[:2], 9).T)
+        self._panels = aligned_empty(36, *taps.shape[1:])
+        _transform_filters(_FILTER_TRANSFORM, taps.reshape(9, -1), self._panels)
         self._bias, self.outputs = np.ascontiguousarray(bias, np.float32), len(bias)
         self._floor = np.float32(0 if rectified else _NO_FLOOR)
 
@@ -76,6 +76,18 @@ class Winograd:
             _winograd, -(-tiles // _TILES), source, out, self._panels, self._bias, adds, self._floor, least=1
         )
         return out
+
+
+@kernel
+def _transform_filters(transform: np.ndarray, taps: np.ndarray, out: np.ndarray) -> None:
+    """`transform @ taps`. BLAS would round it differently for each number of threads."""
+    length = taps.shape[1]
+    for row in range(len(transform)):
+        for at in range(0, length, 8):
+            total = splat8(0)
+            for tap in range(len(taps)):
+                total += load8(taps, tap * length + at) * transform[row, tap]
+            store(out, row * length + at, total)
 
 
 @subroutine
