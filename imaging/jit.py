@@ -1,4 +1,4 @@
-"""How the solvers' kernels are compiled, and run on several threads."""
+"""How kernels are compiled, and run on several threads."""
 
 from __future__ import annotations
 
@@ -11,17 +11,21 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 # NumPy's error model drops the test for division by zero, which would keep loops from vectorising.
-_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_KEEPING_NAN = {"contract", "nsz", "reassoc"}
 
 
 class _Cache(FunctionCache):
     """numba does not sync its cache, so a power cut can leave files that it would fail on at every start."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba's own method first loads the whole compiler, and SciPy. Compiled code needs only the runtime.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
         except Exception:  # Unpickling damaged bytes can raise anything.
             with suppress(OSError):
                 self.flush()
@@ -33,18 +37,20 @@ class _Cache(FunctionCache):
             super().save_overload(*arguments)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles a function that Python calls, and caches it.
+def kernel(function: Callable[..., Any], keeps_nan: bool = False) -> Any:
+    """Compiles a function that Python calls, and caches it. Without `keeps_nan`, it takes all as finite.
 
     numba sees changes to the kernel's own file only, so constants come as arguments.
     """
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(fastmath=_KEEPING_NAN if keeps_nan else True, **_OPTIONS)(function)
     compiled._cache = _Cache(function)
     return compiled
 
 
-subroutine = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
-"""For what only kernels call. It cannot allocate, and so is spared counting references to its arrays."""
+def subroutine(function: Callable[..., Any], keeps_nan: bool = False) -> Any:
+    """For what only kernels call. It cannot allocate, and so is spared counting references to its arrays."""
+    inlined = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return numba.njit(fastmath=_KEEPING_NAN if keeps_nan else True, **inlined, **_OPTIONS)(function)
 
 
 class Threads:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
 from subframes.export.training.dataset import Footage
 from subframes.imaging.camera.bayer import mosaic_of
 from subframes.imaging.isp.srgb import srgb_to_linear
+from subframes.imaging.jit import kernel, subroutine
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _OUTLINE_POINTS = 64
@@ -186,7 +186,7 @@ def _random_tone_curve(rng: np.random.Generator, darkest: int, brightest: int) -
     return (levels * lift * rng.uniform(0.75, 1.1)).astype(np.float32)
 
 
-@numba.njit(cache=True, fastmath=True)
+@kernel
 def _paint_layer(
     canvas: np.ndarray,
     texture: np.ndarray,
@@ -223,6 +223,6 @@ def _paint_layer(
                 canvas[t, row, column] += cover * (upper + (y - i) * (lower - upper) - canvas[t, row, column])
 
 
-@numba.njit(cache=True, fastmath=True)
+@subroutine
 def _mirrored(place: float, last: float) -> float:
     return place if 0 <= place <= last else last - abs(last - abs(place) % (2 * last))

@@ -7,11 +7,9 @@ the filters work on 16-bit integers, and their overshoot leaves no black fringe 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numba
 import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder, plane_offsets
@@ -19,7 +17,7 @@ from subframes.imaging.camera.model import Camera
 from subframes.imaging.isp.highlights import sample_of
 from subframes.imaging.isp.srgb import SRGB_SLOPE, SRGB_TOE, Transfer, linear_to_srgb
 from subframes.imaging.isp.tone_mapping import CURVE_STEPS, ToneMapper
-from subframes.imaging.jit import Threads, _Cache
+from subframes.imaging.jit import Threads, kernel, subroutine
 
 Tone = tuple[np.float32, ...] | None
 """The tone curve's terms, or None for linear output."""
@@ -30,14 +28,7 @@ _WHITE = 4 * 255
 _LEAST_PIXELS_PER_THREAD = 2**19
 _ONE_THREAD = Threads(1)
 # Unlike the solvers' kernels, these may meet NaN.
-_OPTIONS = {"nogil": True, "fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy"}
-_subroutine = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
-
-
-def _kernel(function: Callable[..., Any]) -> Any:
-    compiled: Any = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _Cache(function)
-    return compiled
+_kernel, _subroutine = partial(kernel, keeps_nan=True), partial(subroutine, keeps_nan=True)
 
 
 class Demosaicker:

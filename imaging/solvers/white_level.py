@@ -65,18 +65,24 @@ class WhiteLevel:
         sample = blocks.ravel()[:: (blocks.size // _SAMPLES) | 1]
         bulk = float(np.partition(sample, rank := sample.size * 9 // 10)[rank])
         sensor = light, self._openness[index], float(self._floors[index]), float(self._unit_speckle[index])
-        peak = _peak(sensor, blocks, ground, max(bulk, 0.0), float(self._most_boost))
+        least = max(0.0, _HEADROOM * float(ground.max()))
+        peak = _peak(sensor, blocks, ground, least, max(bulk, 0.0), float(self._most_boost))
         return peak if peak > 0 else float(np.abs(buckets).max())
 
 
 @kernel
-def _peak(sensor: tuple, blocks: np.ndarray, ground: np.ndarray, bulk: float, most_boost: float) -> float:
-    """Returns the highest estimate of any block. Only blocks that could raise it are looked at closely."""
+def _peak(
+    sensor: tuple, blocks: np.ndarray, ground: np.ndarray, peak: float, bulk: float, most_boost: float
+) -> float:
+    """Raises `peak` to the highest estimate of any block. Only blocks that could are looked at closely."""
     light, openness, floor, unit_speckle = sensor
     rows, columns = blocks.shape
-    peak = max(0.0, _HEADROOM * ground.max())
     for row in range(rows):
-        for column in range(columns):
+        means, grounds, bound, boost, count = blocks[row], ground[row], float32(peak), float32(most_boost), 0
+        for column in range(columns):  # This loop vectorises, and spares most rows the next.
+            floor_level = max(float32(0), grounds[column])
+            count += floor_level + boost * (means[column] - floor_level) > bound
+        for column in range(columns if count else 0):
             mean, under = float(blocks[row, column]), max(0.0, float(ground[row, column]))
             if under + most_boost * (mean - under) <= peak or _boosted(mean, under, bulk, most_boost) <= peak:
                 continue

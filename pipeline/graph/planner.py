@@ -22,7 +22,7 @@ from subframes.process import available_cores
 from subframes.yaml_document import Document
 
 _DEFAULT_QUEUE_SIZE = 4
-_DEFAULT_QUEUE_BYTES, _WAITING_QUEUE_BYTES = 64 * 2**20, 16 * 2**20
+_DEFAULT_QUEUE_BYTES, _WAITING_QUEUE_BYTES = 64 * 2**20, 8 * 2**20
 # Seconds, and the bytes that they may take. Where memory is cheap, it outlasts a hang and a slow restart.
 _RAW_QUEUES = ((4, 384 * 2**20), (30, 64 * 2**20))
 
@@ -129,7 +129,7 @@ def _plan_link(document: Document, graph: Graph, name: str, entry: NodeConfig, i
         raise document.error((*entry.keys, "queue", "policy"), message)
     size = min(_DEFAULT_QUEUE_SIZE, _DEFAULT_QUEUE_BYTES // spec.nbytes)
     if policy == "block" and not upstream.live:  # Its producer can wait, so more would only take memory.
-        size = min(size, max(2, _WAITING_QUEUE_BYTES // spec.nbytes))
+        size = min(size, _WAITING_QUEUE_BYTES // spec.nbytes)
     if upstream.live and (is_raw or entry.node_class.is_decoupled):
         size = max(
             min(round(seconds * (spec.rate or 30)), most // spec.nbytes) for seconds, most in _RAW_QUEUES

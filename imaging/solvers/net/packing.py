@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder, join_planes, plane_offsets
-from subframes.imaging.jit import kernel
+from subframes.imaging.jit import kernel, subroutine
 from subframes.imaging.solvers.base import Tile
 from subframes.imaging.solvers.net.artifact import ArtifactInfo
 from subframes.imaging.solvers.net.interpolation import knot_basis, knot_gain
@@ -43,6 +43,13 @@ class Layout:
             np.array([self._sources(image[axis], axis) for _, image in self._images], np.uint32)
             for axis in range(2)
         )
+        self._parts = []
+        for number, (plane, image) in enumerate(self._images):
+            for index, offsets in enumerate(np.ndindex(self._period, self._period)):
+                (top, rows), (left, columns) = (self._part(image[x], x, offsets[x]) for x in range(2))
+                self._parts.append(
+                    ((plane + index, top, left), (number, slice(self._subframes), rows, columns))
+                )
 
     def mask(self, mask: np.ndarray) -> np.ndarray:
         """The mask that the knots see, as `(N, K, H', W')`, or `(N, 2, K, H', W')` for two buckets."""
@@ -63,16 +70,15 @@ class Layout:
 
     def tiles(self, knots: np.ndarray) -> list[Tile]:
         """`(N, K, H', W')` as parts of the planes' subframes. Unless T exceeds K, they are views."""
-        tiles = []
-        for frames, (plane, image) in zip(knots, self._images, strict=True):
-            if self._subframes > len(frames):
-                frames = np.tensordot(self._basis, frames, 1)
-            for index, offsets in enumerate(np.ndindex(self._period, self._period)):
-                (top, rows), (left, columns) = (self._part(image[x], x, offsets[x]) for x in range(2))
-                own = frames[: self._subframes, rows, columns]
-                own = own[:, :: 1 - 2 * self._mirrored[0], :: 1 - 2 * self._mirrored[1]]
-                tiles.append(Tile(plane + index, top, left, own))
-        return tiles
+        if self._subframes > knots.shape[1]:
+            knots = (self._basis @ knots.reshape(*knots.shape[:2], -1)).reshape(
+                len(knots), -1, *knots.shape[2:]
+            )
+        return self.tiles_of_subframes(knots)
+
+    def tiles_of_subframes(self, images: np.ndarray) -> list[Tile]:
+        """`(N, T or more, H', W')` as views."""
+        return [Tile(*place, images[index]) for place, index in self._parts]
 
     def frames(self, knots: np.ndarray) -> np.ndarray:
         """`(N, K, H', W')` to `(P, T, H, W)`."""
@@ -94,8 +100,10 @@ class Layout:
     def _part(self, span: Span, axis: int, offset: int) -> tuple[int, slice]:
         """Where in its plane a tile's own part begins, and where that part lies in the tile."""
         first, end = span.first // self._period, span.end // self._period
-        own = slice(span.first - span.start + offset, span.end - span.start, self._period)
-        return self._size[axis] - end if self._mirrored[axis] else first, own
+        own = range(span.first - span.start + offset, span.end - span.start, self._period)
+        if not self._mirrored[axis]:
+            return first, slice(own.start, own.stop, own.step)
+        return self._size[axis] - end, slice(own[-1], own.start - 1 if own.start else None, -own.step)
 
     def _packed(self, planes: np.ndarray) -> np.ndarray:
         between, size = planes.shape[1:-2], (self._rows.shape[1], self._columns.shape[1])
@@ -118,21 +126,43 @@ def _gather(
 ) -> None:
     """Scales, mirrors, pads, interleaves and tiles in one pass."""
     for image in range(len(images)):
-        places = columns[image]
+        places, straight = columns[image, ::period], 1
+        first, step = np.intp(places[0]), -1 if places[min(1, len(places) - 1)] < places[0] else 1
+        while straight < len(places) and places[straight] == first + step * straight:
+            straight += 1
         for channel in range(images.shape[1]):
             for row in range(images.shape[2]):
                 out, plane = images[image, channel, row], planes[image] + period * (row % period)
                 even = source[plane, channel, rows[image, row]]
+                odd = source[plane + period - 1, channel, rows[image, row]]
+                # Up to the padding, the columns follow each other, and constant steps let that vectorise.
                 if period == 1:
-                    for column in range(len(out)):
-                        out[column] = gain * even[places[column]]
-                    continue
-                odd = source[plane + 1, channel, rows[image, row]]
-                for cell in range(len(out) // 2):
-                    out[2 * cell], out[2 * cell + 1] = (
-                        gain * even[places[2 * cell]],
-                        gain * odd[places[2 * cell]],
-                    )
+                    _copy_cells(even, odd, first, 1, straight, 1, gain, out)
+                elif step == 1:
+                    _copy_cells(even, odd, first, 1, straight, 2, gain, out)
+                else:
+                    _copy_cells(even, odd, first, -1, straight, 2, gain, out)
+                for cell in range(straight, len(places)):
+                    out[period * cell + period - 1] = gain * odd[places[cell]]
+                    out[period * cell] = gain * even[places[cell]]
+
+
+@subroutine
+def _copy_cells(
+    even: np.ndarray,
+    odd: np.ndarray,
+    first: int,
+    step: int,
+    count: int,
+    period: int,
+    gain: float,
+    out: np.ndarray,
+) -> None:
+    for cell in range(count):
+        place = np.uintp(first + step * cell)
+        out[np.uintp(period * cell)] = gain * even[place]
+        if period == 2:
+            out[np.uintp(2 * cell + 1)] = gain * odd[place]
 
 
 def rggb_mosaic(planes: np.ndarray, order: BayerOrder) -> np.ndarray:

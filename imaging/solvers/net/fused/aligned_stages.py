@@ -29,7 +29,7 @@ class AlignedStages:
         run, (count, height, width) = self._threads.run, frames.shape
         rows = height // 4
         # These take the memory of the plain stages, which have finished.
-        warped, step, ahead = (space(name, *frames.shape) for name in ("change", "directions", "correction"))
+        warped, step, ahead = (space(name, *frames.shape) for name in ("upper 1", "directions", "correction"))
         pyramid = [frames]
         for level in range(self._levels):
             pyramid.append(space(f"level {level}", count, height >> level + 1, width >> level + 1))
@@ -81,7 +81,7 @@ class AlignedStages:
         rows, earlier = frames.shape[1] // 4, []
         if flow is not None and features is not None:
             self._threads.run(
-                alignment.warp, rows, frames, flow, warped := space("change", *frames.shape), least=16
+                alignment.warp, rows, frames, flow, warped := space("upper 1", *frames.shape), least=16
             )
             frames, earlier = warped, [features, flow]
         self._threads.run(alignment.motion_statistics, rows, frames, statistics, least=16)

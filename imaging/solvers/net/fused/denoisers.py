@@ -63,9 +63,10 @@ class FloatDenoiser:
     ) -> Denoised:
         threads, (rows, columns, _) = self._threads, frames.shape
         # The inputs are summed into the last stage's features, so stages take turns with two buffers.
-        upper = space(f"upper {self._stage % 2}", rows, columns, self._widths[0])
+        own, spare = f"upper {self._stage % 2}", f"upper {1 - self._stage % 2}"
+        upper = space(own, rows, columns, self._widths[0])
         entering, lower = features or (
-            space("upper 1", *upper.shape),
+            space(spare, *upper.shape),
             space("lower", rows // 2, columns // 2, self._widths[1]),
         )
         for index, (convolve, source) in enumerate(
@@ -80,7 +81,7 @@ class FloatDenoiser:
         self._up(threads, lower, upper, adds=True)
         for first, last in self._upper_blocks:
             last(threads, first(threads, upper, entering), upper, adds=True)
-        change, trust = self._to_change(threads, upper, space("change", *frames.shape)), FULL_TRUST
+        change, trust = self._to_change(threads, upper, space(spare, *frames.shape)), FULL_TRUST
         if self._to_trust:
             logits = self._to_trust(threads, upper, space("hidden", rows, columns, self._to_trust.outputs))
             trust = 0.55 + 0.55 * np.tanh(

@@ -59,6 +59,6 @@ class EarlyExit:
         return ~(scores[..., 0] < 0)
 
     def _through(self, layers: Sequence[Layer], values: np.ndarray, space: Workspace) -> np.ndarray:
-        for name, layer in zip(("hidden", "change", "hidden"), layers, strict=False):
+        for name, layer in zip(("hidden", "upper 1", "hidden"), layers, strict=False):
             values = layer(self._threads, values, space(name, *values.shape[:2], layer.outputs))
         return values

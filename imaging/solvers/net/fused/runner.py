@@ -166,7 +166,7 @@ class FusedRunner:
             planes = [image.measurement, image.planar_mask, image.projection]
             measurement, mask, projection = (np.ascontiguousarray(x[..., ::-1, ::-1]) for x in planes)
             turned = self._started(measurement, mask, projection, image.ceiling, image.space)
-            self._plain_frames(turned, other := image.space("change", *out.shape))
+            self._plain_frames(turned, other := image.space("upper 1", *out.shape))
             out += other[:, ::-1, ::-1]
             out *= 0.5
         if self._aligned and self._settings.bayer:
