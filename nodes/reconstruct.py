@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationInfo, field_validator
 
@@ -12,7 +13,10 @@ from subframes.errors import InputError, RunError, SettingError
 from subframes.imaging.decoding.decoder import Decoded, Decoder
 from subframes.imaging.decoding.solution import Solution
 from subframes.imaging.decoding.solving import check_settings
+from subframes.imaging.isp.tone_mapping import ToneMapper
 from subframes.imaging.models import SHIPPED_MODELS
+from subframes.imaging.solvers.base import Tile
+from subframes.imaging.solvers.net.gpu import first_gpu_name
 from subframes.imaging.solvers.net.gpu.late import LateGpu
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.settings import SolverSettings
@@ -31,6 +35,9 @@ class Reconstruct(Node):
     """Tracks each measurement, unless a `track` node has, and solves it into its link's own slots."""
 
     class Params(SolverSettings):
+        output: Literal["auto", "linear", "display"] = "auto"
+        """`auto` gives 8-bit display values if a GPU solves grey frames for video alone."""
+
         @field_validator("model")
         @classmethod
         def _relative_to_config(cls, model: str, info: ValidationInfo) -> str:
@@ -66,12 +73,28 @@ class Reconstruct(Node):
             parts=camera.subframes // part_length,
             meta={**self.input.meta, **specs.camera_meta(camera)},
         )
+        if self._is_for_display(is_grey=len(frame_shape) == 2):
+            return {MAIN: frames.replace(kind=specs.DISPLAY_SUBFRAMES, dtype="uint8")}
         if self.context.connected_outputs - {MAIN}:  # It takes time, so it is computed only for a consumer.
             meta = {key: value for key, value in frames.meta.items() if key != "scene_white"}
             return {MAIN: frames, POSTERIOR: frames.replace(meta=meta | {"is_deviation": True})}
         return {MAIN: frames}
 
+    def _is_for_display(self, is_grey: bool) -> bool:
+        params, context = self.params, self.context
+        is_possible = is_grey and context.replicas == 1 and not context.connected_outputs - {MAIN}
+        if params.output == "display" and not is_possible:
+            raise SettingError("output", "`display` needs a monochrome camera, one replica and no posterior")
+        if params.output != "auto":
+            return params.output == "display"
+        may_use_gpu = params.method in ("auto", "net") and params.provider != "cpu"
+        is_wanted = is_possible and context.preferred == specs.DISPLAY_SUBFRAMES
+        return is_wanted and may_use_gpu and first_gpu_name() is not None
+
     def start(self) -> None:
+        self._display = (
+            specs.display_for(self.output) if self.output.kind == specs.DISPLAY_SUBFRAMES else None
+        )
         # It comes first, or a GPU that appears while the first decoder is built would be missed.
         self._late_gpu = LateGpu(self.params, self._warm_decoder) if self.context.behind_live_source else None
         try:
@@ -89,10 +112,10 @@ class Reconstruct(Node):
             self.params.model_copy(update={"threads": threads}),
             posterior=POSTERIOR in self.context.outputs,
             # A live source's next measurement is seldom there yet, so all threads share the present one.
-            parallel=1 if is_live else None,
+            parallel=1 if is_live or self._display else None,
             is_live=is_live,
         )
-        decoder.warm_up()
+        decoder.warm_up(bool(self._display))
         return decoder
 
     def look_ahead(self, message: Message) -> None:
@@ -123,10 +146,21 @@ class Reconstruct(Node):
             tracked = solution.measurement
         else:
             tracked = self._decoder.track(measurement_of(message))
-            solution = self._decoder.solve(tracked)
+            solution = self._decoder.solve(tracked, bool(self._display))
         show_state(tracked, self._decoder.camera, outputs)
         outputs.note(**tracked.notes | {"method": solution.method})
+        if self._display and isinstance(solution, Solution):
+            self._send_encoded(solution.encoded(self._display), self._display, outputs)
+            return
         for result, port in enumerate(self.context.outputs):
             for part in range(self.output.parts):
                 with outputs.write(port, part) as frames:
                     solution.write(frames, part * len(frames), result)
+
+    def _send_encoded(self, tiles: list[Tile], display: ToneMapper, outputs: Outputs) -> None:
+        outputs.note(**display.notes)
+        for part in range(self.output.parts):
+            with outputs.write(part=part) as frames:
+                for _, top, left, values in tiles:
+                    own = values[part * len(frames) :][: len(frames)]
+                    frames[:, top : top + own.shape[1], left : left + own.shape[2]] = own

@@ -19,7 +19,7 @@ MEASUREMENTS = "measurements"  # (H, W), (2, H, W) from two buckets, or RGB as (
 MEASUREMENT_PLANES = "measurement planes"  # (4, H/2, W/2), or (4, 2, H/2, W/2).
 SUBFRAMES = "subframes"  # (T, H, W) or (T, H, W, 3), in the measurement's units.
 SUBFRAME_PLANES = "subframe planes"  # (T, 4, H/2, W/2).
-DISPLAY_SUBFRAMES = "display subframes"  # uint8 (T, H, W, 3), ready for video.
+DISPLAY_SUBFRAMES = "display subframes"  # uint8 (T, H, W) or (T, H, W, 3), ready for video.
 
 TIME_FIRST_KINDS = (SUBFRAMES, SUBFRAME_PLANES, DISPLAY_SUBFRAMES)
 
@@ -78,6 +78,22 @@ def require_kind(node: Node, *kinds: str, hints: dict[str, str], spec: Spec | No
 def require_shape(node: Node, shape: tuple[int, ...], spec: Spec | None = None) -> None:
     if (spec := spec or node.input).shape != shape:
         raise SettingError("input", f"gets {spec}, but the camera's mask is for {'x'.join(map(str, shape))}")
+
+
+def frame_shape(spec: Spec) -> tuple[int, ...]:
+    return spec.shape[1:] if spec.kind in TIME_FIRST_KINDS else spec.shape
+
+
+def require_video_frames(node: Node, scale: float | str | None) -> None:
+    """For a node that makes video of its input, with that setting for white."""
+    spec, shape = node.input, frame_shape(node.input)
+    if (len(shape) != 2 and shape[2:] != (3,)) or "planes" in spec.kind:
+        hint = "put `demosaic` before this node" if "planes" in spec.kind else "use `record.array`"
+        raise SettingError("input", f"takes grey or RGB frames, but gets {spec}; {hint}")
+    if scale and spec.kind == DISPLAY_SUBFRAMES:
+        raise SettingError(
+            "scale", "the frames arrive already scaled; leave out the input's `output: display`"
+        )
 
 
 def display_for(spec: Spec, scale: float | str | None = None) -> ToneMapper:

@@ -126,10 +126,10 @@ class Decoder:
         self.close()
         self._pool = other.prepare()
 
-    def warm_up(self) -> None:
+    def warm_up(self, for_display: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         for solver in self.prepare().solvers:
-            solver.warm_up(self.posterior)
+            solver.warm_up(self.posterior, for_display)
 
     def track(self, measurement: Measurement) -> Measurement:
         """Returns the measurement with the camera's state in its notes. One that has a state keeps it."""
@@ -149,9 +149,12 @@ class Decoder:
         if state := CameraState.from_notes(notes):
             self._started_tracker().resume(state, count_of(sequence, notes))
 
-    def solve(self, tracked: Measurement) -> Solution:
-        """Solves in this thread, and leaves the result to be written straight to where it is wanted."""
-        return self._solve(tracked, self.prepare().solvers[0])
+    def solve(self, tracked: Measurement, for_display: bool = False) -> Solution:
+        """Solves in this thread, and leaves the result to be written straight to where it is wanted.
+
+        With `for_display`, only its `encoded` may be used.
+        """
+        return self._solve(tracked, self.prepare().solvers[0], for_display)
 
     def submit(self, measurement: Measurement) -> Future[Decoded]:
         """Tracks now, and solves in another thread."""
@@ -187,10 +190,11 @@ class Decoder:
             self._tracker = Tracker(self.camera, self.settings.track, self.settings.check_mask)
         return self._tracker
 
-    def _solve(self, tracked: Measurement, solver: MeasurementSolver) -> Solution:
+    def _solve(self, tracked: Measurement, solver: MeasurementSolver, for_display: bool = False) -> Solution:
         state = CameraState.from_notes(tracked.notes)
         assert state, "a measurement is tracked before it is solved"
-        return solver.solve(planes_of(tracked.data, self.camera), state, tracked.sequence, self.posterior)
+        counts = planes_of(tracked.data, self.camera)
+        return solver.solve(counts, state, tracked.sequence, self.posterior, for_display)
 
     def _decode(self, tracked: Measurement, solver: MeasurementSolver) -> Decoded:
         channels = channels_of(tracked.data, self.camera)

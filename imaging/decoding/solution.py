@@ -11,7 +11,8 @@ from numpy import float32
 from subframes.errors import InputError
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.unpack import unpack
-from subframes.imaging.solvers.base import Tile
+from subframes.imaging.isp.tone_mapping import ToneMapper
+from subframes.imaging.solvers.base import DeviceFrames, Tile
 
 _SAMPLES = 2**13
 
@@ -31,6 +32,8 @@ class Solution:
     white: np.ndarray
     is_reversed: bool
     method: str
+    on_device: DeviceFrames | None = None
+    """If there are such, `results` holds only their sample, and only `encoded` serves."""
 
     def write(self, out: np.ndarray, first: int = 0, result: int = 0) -> np.ndarray:
         """Fills the contiguous `out` with the subframes from number `first` on, in the measurement's units.
@@ -43,6 +46,18 @@ class Solution:
         if not unpack(tiles, self.white, out.reshape(len(out), -1, *out.shape[-2:])):
             raise self.diverged()
         return out
+
+    def encoded(self, display: ToneMapper) -> list[Tile]:
+        """Monochrome subframes as 8-bit display values. The display adapts to them first."""
+        if not self.on_device:
+            display.update(frames := self.arrays()[0])
+            return [Tile(0, 0, 0, display.encode(frames))]
+        if display.is_adaptive:
+            peaks = np.empty((2, 1, *self.camera.size), float32)
+            unpack(self.on_device.highlights(), self.white, peaks)
+            display.update(peaks[:, 0])
+        tiles = self.on_device.encoded(self.white[0] * display.gains[1], display.curve)
+        return [tile._replace(frames=tile.frames[:: -1 if self.is_reversed else 1]) for tile in tiles]
 
     def arrays(self) -> list[np.ndarray]:
         """Each result as a new array of the camera's `solved_shape`."""
@@ -60,9 +75,9 @@ def has_diverged(tiles: list[Tile], measurement: np.ndarray, mask_power: float) 
 
     Both are in units of white. `mask_power` is the mean over the pixels of `sum_t(mask_t ** 2)`.
     """
-    pixels = measurement.size // measurement.shape[1]
-    step = math.isqrt(pixels * len(tiles[0].frames) // _SAMPLES) | 1
+    step = math.isqrt(sum(tile.frames.size for tile in tiles) // _SAMPLES) | 1
     frames = np.concatenate([tile.frames[:, ::step, ::step].ravel() for tile in tiles]).astype(float)
+    step = math.isqrt(measurement[:, 0].size * len(tiles[0].frames) // _SAMPLES) | 1
     seen = measurement[..., ::step, ::step].astype(float) / math.sqrt(max(mask_power, 1e-6))
     size, negative = _root_mean_square(frames), _root_mean_square(np.minimum(frames, 0))
     # Noise around black makes a true result negative too.

@@ -12,8 +12,9 @@ from subframes.imaging.camera.bayer import split_planes
 from subframes.imaging.camera.model import Camera
 from subframes.imaging.decoding.edges import EdgeStrip
 from subframes.imaging.decoding.solution import Solution, has_diverged
+from subframes.imaging.isp.tone_mapping import DisplaySettings, ToneMapper
 from subframes.imaging.jit import kernel
-from subframes.imaging.solvers.base import Solver, Tile
+from subframes.imaging.solvers.base import DeviceFrames, Solver, Tile
 from subframes.imaging.solvers.registry import build_solver
 from subframes.imaging.solvers.settings import SolverSettings
 from subframes.imaging.solvers.white_level import WhiteLevel
@@ -60,8 +61,18 @@ class MeasurementSolver:
         self.description = self._solver.description
         """What made the latest subframes: the method, and for a network its model and provider."""
 
-    def solve(self, counts: np.ndarray, state: CameraState, sequence: int, posterior: bool) -> Solution:
-        """`counts` is `(planes, buckets, H, W)`. `sequence` matters only to messages, and to `still`."""
+    def solve(
+        self,
+        counts: np.ndarray,
+        state: CameraState,
+        sequence: int,
+        posterior: bool,
+        for_display: bool = False,
+    ) -> Solution:
+        """`counts` is `(planes, buckets, H, W)`. `sequence` matters only to messages, and to `still`.
+
+        With `for_display`, a GPU keeps the frames, and the caller takes them by `Solution.encoded`.
+        """
         if posterior:
             _check_has_posterior(self._settings)
         camera = self._camera
@@ -69,10 +80,16 @@ class MeasurementSolver:
             self._solver.set_mask(mask.planes)
             self._mask = mask
         scaled, ceiling, white = self._scaled(counts, state, sequence)
-        results = _results_of(self._solver, scaled, ceiling, posterior)
+        on_device = None
+        if not for_display:
+            results = _results_of(self._solver, scaled, ceiling, posterior)
+        elif isinstance(found := self._solver.solve_for_display(scaled, ceiling), DeviceFrames):
+            on_device, results = found, [[Tile(0, 0, 0, found.sample)]]
+        else:
+            results = [found]
         self.description = self._solver.description
         is_reversed = camera.order == "alternate" and state.position == 1
-        solution = Solution(camera, sequence, results, white, is_reversed, self.description)
+        solution = Solution(camera, sequence, results, white, is_reversed, self.description, on_device)
         is_cut_short = (self._settings.steps or _FEW_STEPS) < _FEW_STEPS
         if not is_cut_short and has_diverged(results[0], scaled, mask.power):
             self._solver.forget()
@@ -80,17 +97,19 @@ class MeasurementSolver:
                 raise solution.diverged()
             log.warning("falling back to gap-tv", sequence=sequence, cause=f"{self.description} diverged")
             fallback = build_solver(mask.planes, SolverSettings(method="gap-tv"), self._threads)
-            solution.results = _results_of(fallback, scaled, ceiling, False)
+            solution.results, solution.on_device = _results_of(fallback, scaled, ceiling, False), None
             solution.method = self.description = f"{fallback.description}, as {self.description} diverged"
             if has_diverged(solution.results[0], scaled, mask.power):
                 raise solution.diverged()
         return solution
 
-    def warm_up(self, posterior: bool) -> None:
+    def warm_up(self, posterior: bool, for_display: bool = False) -> None:
         """Does the one-off work of a first measurement, so that the first real one is not late."""
         grey = self._camera.counts_of(self._camera.mask.sum(axis=-3))
         counts = planes_of(grey, self._camera)
         self.solve(counts, CameraState(), 0, posterior).arrays()
+        if for_display:
+            self.solve(counts, CameraState(), 0, False, True).encoded(ToneMapper(DisplaySettings(), "linear"))
         self._scaled(np.zeros(counts.shape, np.uint16), CameraState(), 0)
         self._last = None
 

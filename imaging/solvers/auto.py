@@ -9,7 +9,7 @@ import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import MODELS
-from subframes.imaging.solvers.base import Estimate, Solver, Tile
+from subframes.imaging.solvers.base import DeviceFrames, Estimate, Solver, Tile
 from subframes.imaging.solvers.net.artifact import WrongModelError
 from subframes.imaging.solvers.net.providers import ProviderError
 from subframes.imaging.solvers.registry import build_solver
@@ -81,6 +81,9 @@ class AutoSolver(Solver):
 
     def solve_tiles(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile]:
         return self._with_either(lambda solver: solver.solve_tiles(measurement, ceiling), False)
+
+    def solve_for_display(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile] | DeviceFrames:
+        return self._with_either(lambda solver: solver.solve_for_display(measurement, ceiling), False)
 
     def set_mask(self, mask: np.ndarray) -> None:
         self._latest_mask = mask

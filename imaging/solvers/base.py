@@ -25,6 +25,21 @@ class Tile(NamedTuple):
     """`(T, h, w)` float32, with any strides. It may be the solver's own buffer, valid until its next call."""
 
 
+class DeviceFrames(ABC):
+    """One plane's subframes, which stay on the device that made them until the solver's next call."""
+
+    sample: np.ndarray
+    """`(T, h, w)`: some of the pixels. It is all NaN if any value at all is not finite."""
+
+    @abstractmethod
+    def highlights(self) -> list[Tile]:
+        """Two frames, to which a display adapts as it would to all."""
+
+    @abstractmethod
+    def encoded(self, gain: float, curve: np.ndarray) -> list[Tile]:
+        """`curve[round(gain * value)]`, as uint8."""
+
+
 class Solver(ABC):
     """Recovers subframes through a mask of shape `(P, B, T, H, W)`, float32.
 
@@ -46,6 +61,10 @@ class Solver(ABC):
     def solve_tiles(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile]:
         """Returns the frames of `solve` as tiles that cover each plane once, so that none need be copied."""
         return [Tile(plane, 0, 0, x) for plane, x in enumerate(self.solve(measurement, ceiling).frames)]
+
+    def solve_for_display(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile] | DeviceFrames:
+        """As `solve_tiles`, for a caller that needs only 8-bit frames of its one plane."""
+        return self.solve_tiles(measurement, ceiling)
 
     def set_mask(self, mask: np.ndarray) -> None:
         """Takes a mask of the same shape and kind: the first one after drift, or the next of a cycle.

@@ -12,7 +12,6 @@ from typing import Literal
 from pydantic import Field, PositiveFloat
 
 from subframes.commands import Command, check_program
-from subframes.errors import SettingError
 from subframes.logs import log
 from subframes.nodes import specs
 from subframes.nodes.output.command_feed import CommandFeed
@@ -37,19 +36,17 @@ class OutputPipe(Node):
         """The value that shows as white, for linear input."""
 
     params: Params
-    prefers = specs.DISPLAY_SUBFRAMES
     drops_when_behind = True
     _feed: CommandFeed | None = None
+
+    @classmethod
+    def preferred_kind(cls, params: Params) -> str | None:
+        return None if params.scale else specs.DISPLAY_SUBFRAMES
 
     def describe(self) -> None:
         kinds = (specs.MEASUREMENTS, specs.SUBFRAMES, specs.DISPLAY_SUBFRAMES)
         specs.require_kind(self, *kinds, hints={specs.SUBFRAME_PLANES: "put `demosaic` before this node"})
-        if len(self._frame_shape) != 2 and self._frame_shape[2:] != (3,):
-            raise SettingError("input", f"takes grey or RGB frames, but gets {self.input}")
-        if self.params.scale and self.input.kind == specs.DISPLAY_SUBFRAMES:
-            raise SettingError(
-                "scale", "the frames arrive already scaled; set `scale` on the `demosaic` node"
-            )
+        specs.require_video_frames(self, self.params.scale)
         if not self.context.behind_live_source:  # Else a missing program must not stop the raw recording.
             check_program(self.params.command, self.params.directory)
 
@@ -106,7 +103,7 @@ class OutputPipe(Node):
 
     @property
     def _frame_shape(self) -> tuple[int, ...]:
-        return self.input.shape[1:] if self.input.kind in specs.TIME_FIRST_KINDS else self.input.shape
+        return specs.frame_shape(self.input)
 
     def _command(self) -> list[str]:
         """Returns the command with its placeholders filled in. Other braces stay as they are."""

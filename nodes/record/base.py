@@ -92,7 +92,7 @@ class FrameRecorder(Recorder):
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        return self.input.shape[1:] if self.input.kind in specs.TIME_FIRST_KINDS else self.input.shape
+        return specs.frame_shape(self.input)
 
     @property
     def description(self) -> dict[str, Any]:

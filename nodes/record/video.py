@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveFloat
 
-from subframes.errors import InputError, SettingError
+from subframes.errors import InputError
 from subframes.imaging.files.frame_writer import FrameFile
 from subframes.imaging.files.video.settings import CODEC_SUFFIXES, VideoSettings
 from subframes.imaging.recordings.folder import mount_point_of
@@ -51,17 +51,11 @@ class RecordVideo(FrameRecorder):
 
     @classmethod
     def preferred_kind(cls, params: Params) -> str | None:
-        """Display frames have 8 bits, so a deeper video needs linear ones."""
-        return specs.DISPLAY_SUBFRAMES if params.depth == 8 else None
+        """Display frames have 8 bits and a scale, so another depth or scale needs linear ones."""
+        return specs.DISPLAY_SUBFRAMES if params.depth == 8 and not params.scale else None
 
     def describe(self) -> None:
-        if (len(self.frame_shape) != 2 and self.frame_shape[2:] != (3,)) or "planes" in self.input.kind:
-            hint = "put `demosaic` before this node" if "planes" in self.input.kind else "use `record.array`"
-            raise SettingError("input", f"takes grey or RGB frames, but gets {self.input}; {hint}")
-        if self.params.scale and self.input.kind == specs.DISPLAY_SUBFRAMES:
-            raise SettingError(
-                "scale", "the frames arrive already scaled; set `scale` on the `demosaic` node"
-            )
+        specs.require_video_frames(self, self.params.scale)
         describe_folder(self, self.params)
         if self.params.min_free and "recording" not in self.input.meta:  # Clips outlast their raw data.
             raw = [

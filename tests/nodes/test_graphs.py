@@ -5,6 +5,8 @@ from helpers import json_lines, run_nodes, scene_frames
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
 from subframes.imaging.files.video.reader import read_video
 from subframes.nodes import specs
+from subframes.nodes.reconstruct import Reconstruct
+from subframes.pipeline.node import Context
 
 FILE = {"capture": {"type": "capture.file", "path": "y.npy"}}
 COLOUR = {
@@ -41,6 +43,41 @@ def test_changing_the_method_is_all_that_a_swap_takes(folder, method):
     assert [(line["first_frame"], line["method"].split(",")[0]) for line in lines] == [
         (first, method.replace("auto", "net")) for first in (0, 8, 16)
     ]
+
+
+def test_8_bit_frames_from_the_solver_make_the_same_video(folder, monkeypatch):
+    monkeypatch.setattr(specs, "PART_BYTES", 2 * 4 * 32 * 48)
+    film(folder, 2, order="alternate")
+    nodes = dict(FILE)
+    for output in ("linear", "display"):
+        nodes[output] = {"type": "reconstruct", "input": "capture", "precision": "fp16", "output": output}
+        nodes[f"{output}_video"] = video(output, codec="ffv1", directory=output)["video"]
+    run_nodes(folder, nodes, order="alternate")
+    paths = [next((folder / output).glob("*.mkv")) for output in ("linear", "display")]
+    linear, display = (np.stack(list(read_video(path, colour=False))).astype(int) for path in paths)
+    assert len(linear) == 16 and np.abs(linear - display).max() <= 1
+    linear, display = (json_lines(f"{path}.jsonl")[1]["display_scale"] for path in paths)
+    assert display == pytest.approx(linear, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "settings", "camera", "kind"),
+    [
+        ("Orin", {}, {}, specs.DISPLAY_SUBFRAMES),
+        (None, {}, {}, specs.SUBFRAMES),
+        ("Orin", {"method": "bayes"}, {}, specs.SUBFRAMES),
+        ("Orin", {"output": "linear"}, {}, specs.SUBFRAMES),
+        ("Orin", {}, {"bayer": "RGGB"}, specs.SUBFRAME_PLANES),
+    ],
+)
+def test_a_gpu_gives_8_bit_frames_if_only_grey_video_is_wanted(monkeypatch, gpu, settings, camera, kind):
+    monkeypatch.setattr("subframes.nodes.reconstruct.first_gpu_name", lambda: gpu)
+    camera = Camera(make_mask((8, 16, 16)), **camera)
+    spec = specs.measurement_spec(camera, "uint16")
+    spec = spec.replace(kind=specs.MEASUREMENT_PLANES, shape=camera.planes_shape) if camera.bayer else spec
+    for preferred, expected in ((specs.DISPLAY_SUBFRAMES, kind), (None, kind.removeprefix("display "))):
+        context = Context("solve", {"main": spec}, connected_outputs={"main"}, preferred=preferred)
+        assert Reconstruct(Reconstruct.Params(**settings), context).describe()["main"].kind == expected
 
 
 def test_large_results_travel_in_parts_and_arrive_whole(folder, monkeypatch):

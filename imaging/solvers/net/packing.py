@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -29,8 +30,9 @@ class Layout:
         most_side: int | None = None,
     ) -> None:
         self._info, (planes, _, self._subframes, *self._size) = info, shape
-        self._basis = knot_basis(self._subframes, info.subframes)
-        self._gain = np.float32(knot_gain(self._basis))
+        self.basis = knot_basis(self._subframes, info.subframes)
+        """`(T, K)`: the subframes that the knots stand for."""
+        self._gain = np.float32(knot_gain(self.basis))
         is_mosaic = order is not None and info.bayer
         self._period = 2 if is_mosaic else 1
         # Every Bayer order is RGGB in a mirror.
@@ -47,14 +49,13 @@ class Layout:
         for number, (plane, image) in enumerate(self._images):
             for index, offsets in enumerate(np.ndindex(self._period, self._period)):
                 (top, rows), (left, columns) = (self._part(image[x], x, offsets[x]) for x in range(2))
-                self._parts.append(
-                    ((plane + index, top, left), (number, slice(self._subframes), rows, columns))
-                )
+                own = slice(self._subframes), rows, columns
+                self._parts.append(((plane + index, top, left), number, own))
 
     def mask(self, mask: np.ndarray) -> np.ndarray:
         """The mask that the knots see, as `(N, K, H', W')`, or `(N, 2, K, H', W')` for two buckets."""
         if self._subframes != self._info.subframes:
-            mask = (self._basis.T @ mask.reshape(*mask.shape[:3], -1)).reshape(
+            mask = (self.basis.T @ mask.reshape(*mask.shape[:3], -1)).reshape(
                 *mask.shape[:2], -1, *self._size
             )
         return self._packed(mask)
@@ -71,14 +72,14 @@ class Layout:
     def tiles(self, knots: np.ndarray) -> list[Tile]:
         """`(N, K, H', W')` as parts of the planes' subframes. Unless T exceeds K, they are views."""
         if self._subframes > knots.shape[1]:
-            knots = (self._basis @ knots.reshape(*knots.shape[:2], -1)).reshape(
+            knots = (self.basis @ knots.reshape(*knots.shape[:2], -1)).reshape(
                 len(knots), -1, *knots.shape[2:]
             )
         return self.tiles_of_subframes(knots)
 
-    def tiles_of_subframes(self, images: np.ndarray) -> list[Tile]:
+    def tiles_of_subframes(self, images: np.ndarray | Sequence[np.ndarray]) -> list[Tile]:
         """`(N, T or more, H', W')` as views."""
-        return [Tile(*place, images[index]) for place, index in self._parts]
+        return [Tile(*place, images[number][index]) for place, number, index in self._parts]
 
     def frames(self, knots: np.ndarray) -> np.ndarray:
         """`(N, K, H', W')` to `(P, T, H, W)`."""

@@ -72,7 +72,11 @@ def read_metadata(path: Path) -> dict[str, str]:
 
 
 def open_session(
-    model: Path, provider: str, threads: int, sizes: dict[str, int], options: Mapping[str, Any] | None = None
+    model: Path | bytes,
+    provider: str,
+    threads: int,
+    sizes: dict[str, int],
+    options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Opens a model with the provider's `options`. A GPU's results are unchecked: see `gpu.selfcheck`.
 

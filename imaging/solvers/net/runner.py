@@ -48,7 +48,9 @@ class BoundRunner:
         self._frames = np.empty((planes, knots, height, width), np.float32)
         self._measurement = on_device(np.zeros((batch, *buckets, height, width), np.float32))
         self._ceiling = on_device(np.zeros((batch, *ceiling.shape[1:]), np.float32))
-        self._device_frames = on_device(np.zeros_like(self._frames[:batch])) if replays_graph else None
+        self._is_on_host = device == "cpu"
+        self.outputs: list[Any] = []
+        """Each run's frames, on the device. On the host they share the memory of the result."""
         self._runs = []
         for first in range(0, planes, batch):
             chosen, binding, options = slice(first, first + batch), session.io_binding(), None
@@ -57,15 +59,12 @@ class BoundRunner:
             mask = None if is_baked else on_device(np.ascontiguousarray(masks[chosen]))
             if mask is not None:
                 binding.bind_ortvalue_input("mask", mask)
-            if replays_graph:
-                binding.bind_ortvalue_output("frames", self._device_frames)
+            self.outputs.append(on_device(self._frames[chosen]))
+            binding.bind_ortvalue_output("frames", self.outputs[-1])
+            if replays_graph and planes > batch:
                 # A graph holds the address of its mask, so each image has a graph of its own.
                 options = onnx_runtime().RunOptions()
-                if planes > batch:
-                    options.add_run_config_entry("gpu_graph_id", str(first + 1))
-            else:
-                frames = self._frames[chosen]
-                binding.bind_output("frames", "cpu", 0, np.float32, frames.shape, frames.ctypes.data)
+                options.add_run_config_entry("gpu_graph_id", str(first + 1))
             self._runs.append((chosen, binding, options, mask))  # A binding does not keep its values alive.
 
     def set_masks(self, masks: np.ndarray) -> None:
@@ -75,14 +74,17 @@ class BoundRunner:
                 raise ValueError("this model's mask is baked in")
             mask.update_inplace(np.ascontiguousarray(masks[chosen], np.float32))
 
-    def __call__(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-        """Returns `(N, K, H, W)`, which the next call overwrites."""
+    def run(self, measurement: np.ndarray, ceiling: np.ndarray) -> None:
+        """Leaves the frames in `outputs`."""
         for chosen, binding, options, _ in self._runs:
             self._measurement.update_inplace(np.ascontiguousarray(measurement[chosen], np.float32))
             self._ceiling.update_inplace(np.ascontiguousarray(ceiling[chosen], np.float32))
             self._session.run_with_iobinding(binding, options)
-            if self._device_frames is not None:
-                if len(self._runs) == 1:
-                    return self._device_frames.numpy()
-                self._frames[chosen] = self._device_frames.numpy()
-        return self._frames
+
+    def __call__(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+        """Returns `(N, K, H, W)`, which the next call overwrites."""
+        self.run(measurement, ceiling)
+        if self._is_on_host:
+            return self._frames
+        frames = [output.numpy() for output in self.outputs]
+        return frames[0] if len(frames) == 1 else np.concatenate(frames, out=self._frames)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import numpy as np
 from subframes.errors import RunError
 from subframes.imaging.camera.bayer import BayerOrder
 from subframes.imaging.models import SHIPPED_MODELS, artifact_path, network_for
-from subframes.imaging.solvers.base import Estimate, Solver, Tile
+from subframes.imaging.solvers.base import DeviceFrames, Estimate, Solver, Tile
 from subframes.imaging.solvers.net import providers
 from subframes.imaging.solvers.net.artifact import ArtifactInfo, WrongModelError
 from subframes.imaging.solvers.net.packing import Layout
@@ -25,6 +25,7 @@ from subframes.logs import log
 
 if TYPE_CHECKING:
     from subframes.imaging.solvers.net.fused.runner import FusedRunner
+    from subframes.imaging.solvers.net.gpu.display import DeviceDisplay
 
 _MOST_GPU_SIDE = 1100
 
@@ -86,6 +87,7 @@ class NetSolver(Solver):
         log.info("network ready", using=self.description, threads=threads, passed_over=passed_over)
 
     def _open(self, mask: np.ndarray, settings: SolverSettings, provider: str, threads: int) -> None:
+        self._provider, self._threads = provider, threads
         self._path, self._info = path, info = _choose_artifact(mask, settings, provider)
         is_baked = info.baked_mask is not None
         most_side = MOST_SIDE if provider == "cpu" else _MOST_GPU_SIDE
@@ -121,6 +123,15 @@ class NetSolver(Solver):
     def solve_tiles(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile]:
         return self._layout.tiles(self._knots(measurement, ceiling))
 
+    def solve_for_display(self, measurement: np.ndarray, ceiling: np.ndarray) -> list[Tile] | DeviceFrames:
+        if self._static_regions or not isinstance(self._runner, BoundRunner) or not self._display:
+            return self.solve_tiles(measurement, ceiling)
+        images = self._layout.measurement(measurement)
+        self._runner.run(images, self._layout.ceiling(ceiling))
+        self._display.look()
+        self._check_level(self._display.sample, images)
+        return self._display
+
     def set_mask(self, mask: np.ndarray) -> None:
         if self._info.baked_mask:
             raise WrongModelError(
@@ -135,6 +146,17 @@ class NetSolver(Solver):
         if self._static_regions:
             self._static_regions.forget()
 
+    @cached_property
+    def _display(self) -> DeviceDisplay | None:
+        from subframes.imaging.solvers.net.gpu.display import DeviceDisplay  # It imports `onnx`.
+
+        assert isinstance(self._runner, BoundRunner)
+        try:
+            return DeviceDisplay(self._provider, self._threads, self._runner.outputs, self._layout)
+        except Exception as error:  # ONNX Runtime's exceptions share no base class.
+            log.warning("making 8-bit frames on the host", cause=providers.cause_of(error))
+            return None
+
     def _run_window(self, image: int, box: Box, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         inputs = {
             "measurement": measurement[(..., *box)],
@@ -146,12 +168,14 @@ class NetSolver(Solver):
     def _knots(self, measurement: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         images = self._layout.measurement(measurement)
         knots = (self._static_regions or self._runner)(images, self._layout.ceiling(ceiling))
-        # A fault spreads through the convolutions, so that a few rows of each image show it. NaN fails too.
-        level, measured = (_root_mean_square(x) for x in (knots, images))
-        if not level <= 2 + 3 * self._largest_gain * measured:
+        self._check_level(knots, images)
+        return knots
+
+    def _check_level(self, frames: np.ndarray, images: np.ndarray) -> None:
+        """A fault spreads through the convolutions, so a few rows of each image show it. NaN fails too."""
+        if not _root_mean_square(frames) <= 2 + 3 * self._largest_gain * _root_mean_square(images):
             self.forget()
             raise RunError(f"the network ({self.description}) diverged, or gave NaN or infinite values")
-        return knots
 
 
 def _open_fused(path: Path, info: ArtifactInfo, threads: int, masks: np.ndarray) -> FusedRunner:
