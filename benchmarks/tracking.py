@@ -1,6 +1,6 @@
 """Measures what tracking gains on an imperfect rig, and what it costs on a steady one.
 
-    python benchmarks/tracking.py [live] [drift] [phase] [cost] [sweep]
+    python benchmarks/tracking.py [live] [drift] [phase] [cost]
 
 live   A live graph on a piezo rig whose mask drifts by 2 pixels and which loses frames. Its capture and its
        `reconstruct` node are killed on the way, and then the whole graph is started again. Each time, its
@@ -10,7 +10,6 @@ drift  The loss for several rigs and drifts, with tracking and without. The targ
        steady rig under 0.05 dB.
 phase  How many exposures of a to-and-fro mask play backwards after a lost frame (target: at most 4), and
        on a steady rig (target: none).
-sweep  The same in sum, with each of the phase test's constants moved either way. It runs only by name.
 cost   The tracker's CPU time as a share of the solver's. The target is under 5%.
 """
 
@@ -18,10 +17,9 @@ import argparse
 import os
 import signal
 import time
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 
@@ -30,7 +28,6 @@ from subframes.imaging.decoding.decoder import Decoder, numbered
 from subframes.imaging.simulation.settings import RigSettings
 from subframes.imaging.simulation.simulator import Simulator, build_rig
 from subframes.imaging.solvers.settings import SolverSettings
-from subframes.imaging.tracking import phase as phase_test
 from subframes.imaging.tracking.planes import planes_of
 from subframes.imaging.tracking.tracker import Tracker
 
@@ -122,35 +119,33 @@ def drift():
         print(f"| {name} | {' | '.join(f'{loss:.2f}' for loss in losses)} |", flush=True)
 
 
-def swept_streams():
-    """By scene and rig: the camera, and 16 consecutive measurements."""
-    size, time = (128, 128), np.arange(128)[:, None, None]
-    rows, columns = np.indices(size) - 64
+def ball(degrees, speed, radius=4, exposures=16):
+    """A bright ball that goes to and fro over 128x128 pixels."""
+    (rows, columns), time = np.indices((128, 128)) - 64, np.arange(8 * exposures)[:, None, None]
+    way = np.abs((speed * time + 48) % 192 - 96) - 48
+    down, across = way * np.sin(np.radians(degrees)), way * np.cos(np.radians(degrees))
+    return 25 + 200 * np.clip(radius + 0.5 - np.hypot(rows - down, columns - across), 0, 1)
 
-    def ball(degrees, speed):
-        way = np.abs((speed * time + 48) % 192 - 96) - 48
-        down, across = way * np.sin(np.radians(degrees)), way * np.cos(np.radians(degrees))
-        return 25 + 200 * np.clip(4.5 - np.hypot(rows - down, columns - across), 0, 1)
 
-    def wheel(period):
-        return 40 + 150 * (np.sin(5 * np.arctan2(rows, columns) - 2 * np.pi * time / period) > 0)
+def wheel(period, exposures=16):
+    (rows, columns), time = np.indices((128, 128)) - 64, np.arange(8 * exposures)[:, None, None]
+    return 40 + 150 * (np.sin(5 * np.arctan2(rows, columns) - 2 * np.pi * time / period) > 0)
 
-    scenes = {"ball, across": ball(0, 2.5), "ball, along": ball(90, 2.5), "ball, slow": ball(40, 0.7)}
-    scenes |= {f"wheel, period {period}": wheel(period) for period in (40, 14, 9)}
+
+def swept_streams(scenes, built_in=(), **piezo):
+    """By scene and rig: the camera, and consecutive measurements."""
     rigs = {"piezo": ({}, {}), "flicker, noise": ({"flicker": 0.3, "photons": 200}, {})}
     rigs["Bayer"] = {}, {"bayer": "RGGB"}
     for rig_name, (keys, camera) in rigs.items():
-        for name in ("landscape", "sparks"):
-            simulator = simulator_of({"rig": "piezo"} | keys, size, scene=name, **camera)
-            yield (
-                name,
-                rig_name,
-                simulator.camera,
-                list(map(simulator.measure, islice(simulator.exposures(), 16))),
-            )
+        keys = {"rig": "piezo"} | piezo | keys
+        for name in built_in:
+            simulator = simulator_of(keys, (128, 128), scene=name, **camera)
+            measurements = list(map(simulator.measure, islice(simulator.exposures(), 16)))
+            yield name, rig_name, simulator.camera, measurements
+        simulator = simulator_of(keys, (128, 128), **camera)
         rig, scale = simulator.rig, simulator.white / 255
         for name, scene in scenes.items():
-            exposures = enumerate(np.split(np.float32(scale * scene), 16))
+            exposures = enumerate(np.split(np.float32(scale * scene), len(scene) // 8))
             yield name, rig_name, rig.camera, [rig.measure(x, n, simulator.white) for n, x in exposures]
 
 
@@ -162,18 +157,10 @@ def backwards(camera, measurements, lost=None):
 
 def phase():
     print("| Scene | Rig | Backwards after a loss, of 11 | Target | On a steady rig |\n|---|---|---|---|---|")
-    for scene, rig, *stream in swept_streams():
+    scenes = {"ball, across": ball(0, 2.5), "ball, along": ball(90, 2.5), "ball, slow": ball(40, 0.7)}
+    scenes |= {f"wheel, period {period}": wheel(period) for period in (40, 14, 9, 6)}
+    for scene, rig, *stream in swept_streams(scenes, ("landscape", "sparks")):
         print(f"| {scene} | {rig} | {backwards(*stream, lost=4)} | 4 | {backwards(*stream)} |", flush=True)
-
-
-def sweep():
-    streams = [stream for _, _, *stream in swept_streams()]
-    names = "_ALLOWANCE", "_LIMIT", "_SMOOTH_SHARE", "_MOST_FROM_FEW_CELLS"
-    print("| Constant | Value | Backwards after a loss | On a steady rig |\n|---|---|---|---|")
-    for name, factor in [(names[0], 1), *product(names, (0.7, 1.4))]:
-        with patch.object(phase_test, name, value := factor * getattr(phase_test, name)):
-            lost, steady = (sum(backwards(*stream, lost=x) for stream in streams) for x in (4, None))
-        print(f"| {name} | {value:.2f} | {lost} | {steady} |", flush=True)
 
 
 def cost():
@@ -208,7 +195,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=["live", "drift", "phase", "cost"])
     parser.add_argument("--fps", type=int, default=5, help="of the live graphs")
     options = parser.parse_args()
-    parts = {"live": lambda: live(options.fps), "drift": drift, "phase": phase, "cost": cost, "sweep": sweep}
+    parts = {"live": lambda: live(options.fps), "drift": drift, "phase": phase, "cost": cost}
     for part in options.parts:
         parts[part]()
         print()

@@ -39,6 +39,8 @@ class Track(node.Node):
         settings = SolverSettings(**self.params.model_dump())
         # What a fault means for the graph is left to `reconstruct`.
         self._decoder = Decoder(specs.camera_of(self.output), settings, is_live=True)
+        if self.context.behind_live_source:
+            self._decoder.warm_up_tracker()
 
     def process(self, message: Message, outputs: Outputs) -> None:
         outputs.note(**self._decoder.track(measurement_of(message)).notes)

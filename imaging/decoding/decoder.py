@@ -131,6 +131,10 @@ class Decoder:
         for solver in self.prepare().solvers:
             solver.warm_up(self.posterior, for_display)
 
+    def warm_up_tracker(self) -> None:
+        """The same for tracking, which a decoder of tracked measurements never needs."""
+        self._started_tracker().warm_up()
+
     def track(self, measurement: Measurement) -> Measurement:
         """Returns the measurement with the camera's state in its notes. One that has a state keeps it."""
         if camera := self._brings_camera(measurement):

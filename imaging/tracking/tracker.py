@@ -13,7 +13,7 @@ from subframes.imaging.tracking import drift, faults, levels
 from subframes.imaging.tracking.cycle import best_mask
 from subframes.imaging.tracking.fit import SIGNIFICANT, Fit, Levels
 from subframes.imaging.tracking.glance import Glance
-from subframes.imaging.tracking.phase import PhaseFinder
+from subframes.imaging.tracking.phase.finder import PhaseFinder
 from subframes.imaging.tracking.sample import Sampler, mask_index
 from subframes.imaging.tracking.state import CameraState, Pose, Verdict
 
@@ -81,6 +81,11 @@ class Tracker:
         self.match: float | None = None
         """How the texture of the latest measurement that was checked correlates with the mask's."""
 
+    def warm_up(self) -> None:
+        """Does the one-off work that a later measurement might need."""
+        if self._phase_finder and self._sampler and not _is_too_small(self._sampler):
+            self._phase_finder.solver.warm_up()
+
     def resume(self, state: CameraState, count: int) -> None:
         """Goes on from the state that measurement number `count` had."""
         if self._follows:
@@ -108,7 +113,7 @@ class Tracker:
         return mask_index(self._camera, self._position(count))
 
     def _follow(self, sampler: Sampler, counts: np.ndarray, count: int) -> None:
-        if min(sampler.grid) < 2 or sampler.grid[0] * sampler.grid[1] < _LEAST_BLOCKS:
+        if _is_too_small(sampler):
             self._cause = _TOO_SMALL if self._checks else None
             return
         elapsed = 0 if self._last_count is None else count - self._last_count
@@ -130,7 +135,7 @@ class Tracker:
             self._until_check = 0 if is_alert else _CALM_INTERVAL if is_calm else _CHECK_INTERVAL
         if self._phase_finder and not self._masks_differ:
             if elapsed != 1:
-                self._phase_finder.expect_slip()
+                self._phase_finder.cusum.expect_slip()
             position, black = self._position(count), self._levels.black[0]
             self._phase += self._phase_finder.has_slipped(counts, count, position, self._pose, black)
 
@@ -251,6 +256,10 @@ class Tracker:
                 white[bucket] = top
         self._levels = Levels(black, white)
         return fit
+
+
+def _is_too_small(sampler: Sampler) -> bool:
+    return min(sampler.grid) < 2 or sampler.grid[0] * sampler.grid[1] < _LEAST_BLOCKS
 
 
 def _is_good(fit: Fit) -> bool:

@@ -1,5 +1,5 @@
 import json
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -105,13 +105,14 @@ def wheel(period):
     return np.float32(40 + 150 * (np.sin(5 * angle - 2 * np.pi * time / period) > 0))
 
 
-def ball():
-    time = np.arange(112)[:, None, None]
+def ball(speed=1):
+    time = speed * np.arange(112)[:, None, None]
     return np.float32(20 + 200 * np.clip(4.5 - np.hypot(ROWS - 30 - time / 4, COLUMNS - 8 - time), 0, 1))
 
 
 SCENES = {"landscape": lambda: frames(160)[:112], "ball": ball, "slow wheel": lambda: wheel(40)}
 SCENES["fast wheel"] = lambda: wheel(11)
+SCENES["slow ball"] = lambda: ball(0.6)
 
 
 FLICKERING_COLOUR = PIEZO | {"flicker": 0.2}, {"bayer": "RGGB"}
@@ -127,13 +128,15 @@ def test_a_lost_frame_reverses_at_most_four_exposures(scene, rig, keys):
     assert all(is_right[:5]) and all(is_right[9:])
 
 
-@pytest.mark.parametrize("scene", ["landscape", "ball"])
+@pytest.mark.parametrize("scene", ["landscape", "ball", "slow ball"])
 def test_weak_evidence_does_not_turn_a_steady_mask_round(scene):
     rig, keys = FLICKERING_COLOUR
     assert [x.position for x in tracked(SCENES[scene](), rig, **keys)] == [0, 1] * 7
 
 
-@pytest.mark.parametrize("scene", [lambda: frames(8)[[0] * 112], lambda: wheel(14), lambda: wheel(5.3)])
+@pytest.mark.parametrize(
+    "scene", [lambda: frames(8)[[0] * 112], *(partial(wheel, x) for x in (14, 6, 5.3, 4.7))]
+)
 def test_the_phase_stays_while_the_scene_cannot_tell(scene):
     assert [x.position for x in tracked(scene(), PIEZO)] == [0, 1] * 7
 

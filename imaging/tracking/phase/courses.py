@@ -1,4 +1,4 @@
-"""Finds which way a to-and-fro mask is moving, from the continuity of the video.
+"""The cheap test of a to-and-fro mask's direction.
 
 Two consecutive exposures meet at one end of the mask's travel. The difference of their measurements is the
 mask applied to `x(+t) - x(-t)`, with t the time from that meeting. A still scene cancels in it. Any other
@@ -8,6 +8,7 @@ gives a change that vanishes where the exposures meet, and the evidence is at wh
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
@@ -25,7 +26,6 @@ from subframes.imaging.tracking.sample import (
 from subframes.imaging.tracking.state import Pose
 from subframes.imaging.tracking.warp import blocks_at
 
-# `benchmarks/tracking.py sweep` shows what the constants of this test trade against each other.
 _CHANGED_BLOCKS = 48
 _MOST_KNOTS = 16
 # Of a cell's mean and slopes, this much is kept: they hold the change, but also the scene's own shape.
@@ -33,56 +33,30 @@ _SMOOTH_SHARE = 0.25
 _HALF_CYCLES = np.linspace(0.05, 2, 16)
 _POOLING_PIXELS = 8
 _FEW_CELLS = 32
-_SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
-# The evidence against the present phase is summed, less an allowance for each pair (Page's CUSUM). The limit
-# is the higher one in a scene that has long moved without telling anything.
-_ALLOWANCE, _LIMIT, _LIMIT_IF_UNTELLING = 0.6, 3.9, 10.0
+SURE, _MOST_EVIDENCE, _MOST_FROM_FEW_CELLS = 3.0, 4.0, 2.75
 
 
-class PhaseFinder:
-    """Watches the measurements of a camera with `order: alternate`, in order."""
+class Evidence(NamedTuple):
+    value: float
+    """For the present direction, in about standard errors."""
+    is_wide: bool
+    """Whether more has changed than one small object."""
 
+
+class CourseTest:
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._last: tuple[int, np.ndarray, np.ndarray] | None = None
-        self._centre = np.full(2, np.inf)
-        self._doubt = 0.0
-        self._usual_evidence = _SURE
-        self._may_rest = False
+        self._sampler, self._centre = sampler, np.full(2, np.inf)
 
-    def has_slipped(self, counts: np.ndarray, count: int, position: int, pose: Pose, black: float) -> bool:
-        """Whether the mask is surely going the other way than `position` says. The caller then turns round.
-
-        `counts` is `(planes, buckets, H, W)`, and `count` is the measurement's number.
-        """
-        brightness = self._sampler.brightness(counts) - float32(black)
-        last, self._last = self._last, (count, counts[:, :1].copy(), brightness)
-        if not last or last[0] + 1 != count:
-            self._may_rest = False
-            return False
-        if self._may_rest:  # After a clear answer, one pair is left out, which halves the cost.
-            self._may_rest = False
-            return False
-        if (corners := _changed_blocks(last[2], brightness)) is None:
-            return False
-        evidence = self._evidence(last[1], counts[:, :1], corners, pose, black) * (1 if position else -1)
-        self._may_rest = evidence > _SURE
-        self._doubt = max(0.0, self._doubt - evidence - _ALLOWANCE)
-        if not self._doubt:
-            self._usual_evidence += (evidence - self._usual_evidence) / 16
-        if self._doubt < (_LIMIT if self._usual_evidence > 1 else _LIMIT_IF_UNTELLING):
-            return False
-        self._doubt = 0.0
-        return True
-
-    def expect_slip(self) -> None:
-        """After a gap whose length was only estimated, the phase is as uncertain as at the start."""
-        self._usual_evidence = max(self._usual_evidence, _SURE)
-
-    def _evidence(
-        self, before: np.ndarray, after: np.ndarray, changed: np.ndarray, pose: Pose, black: float
-    ) -> float:
-        """In about standard errors. Above 0, the exposures met at the mask's last pattern."""
+    def evidence(
+        self,
+        before: np.ndarray,
+        after: np.ndarray,
+        changed: np.ndarray,
+        position: int,
+        pose: Pose,
+        black: float,
+    ) -> Evidence:
+        """With a `position` of 1, the exposures are at present taken to meet at the mask's last pattern."""
         sampler, camera = self._sampler, self._sampler.camera
         corners = np.concatenate([changed, sampler.spread_blocks()[::2]])
         first, second = sampler.take(before, corners), sampler.take(after, corners)
@@ -101,16 +75,17 @@ class PhaseFinder:
         quarters = CELL * np.indices((2, 2)).reshape(2, -1).T * (not camera.bayer)
         places, energy = (changed[:, None] + quarters).reshape(-1, 2), dot(change, change).astype(float)
         if not 0 < energy.sum() < np.inf:
-            return 0.0
+            return Evidence(0.0, False)
         # The few cells of one small object share their part of the mask, and so can all be wrong together.
         # They can be so again and again, until the object has moved on.
         is_wide, centre = energy.sum() ** 2 > _FEW_CELLS * (energy @ energy), energy @ places / energy.sum()
         has_stayed, self._centre = np.linalg.norm(centre - self._centre) < BLOCK, centre
         most = _MOST_EVIDENCE if is_wide else _MOST_FROM_FEW_CELLS / (2 if has_stayed else 1)
-        return float(np.clip(_meeting_end(change, codes[:, :moving], places, is_wide), -most, most))
+        at_last = float(np.clip(_meeting_end(change, codes[:, :moving], places, is_wide), -most, most))
+        return Evidence(at_last if position else -at_last, bool(is_wide))
 
 
-def _changed_blocks(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
+def changed_blocks(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
     """The corners of the blocks that have changed most, or None if all change looks like noise."""
     if min(before.shape) < 2:
         return None
@@ -139,7 +114,10 @@ def _without_flicker(change: np.ndarray, lit_codes: np.ndarray, moving: int) -> 
 
 
 def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray, is_wide: bool) -> float:
-    """Fits each cell `(N, 16)` with each of a set of courses in time, through its `codes` `(K, N, 16)`."""
+    """Above 0, the exposures met at the mask's last pattern.
+
+    It fits each cell `(N, 16)` with each of a set of courses in time, through its `codes` `(K, N, 16)`.
+    """
     change = change / np.abs(change).max()
     energy, means = dot(change, change), cell_means(change)
     change, codes = (x * _SMOOTH_SHARE + detail(x) * (1 - _SMOOTH_SHARE) for x in (change, codes))
@@ -159,9 +137,9 @@ def _meeting_end(change: np.ndarray, codes: np.ndarray, places: np.ndarray, is_w
     if np.abs(courses[best, [0, -1]]).max() < 0.5:
         slow = np.flatnonzero(np.tile(_HALF_CYCLES, 2) <= 0.5)
         lead = misfits[:, slow[totals[slow].argmin()]] - misfits[:, best]
-        if is_wide and _in_errors(lead * weights) > _SURE:
+        if is_wide and _in_errors(lead * weights) > SURE:
             return 0.0
-    elif abs(periodic := _in_errors(difference * weights)) > _SURE and (
+    elif abs(periodic := _in_errors(difference * weights)) > SURE and (
         is_wide or _HALF_CYCLES[best % count] > 1
     ):
         return periodic

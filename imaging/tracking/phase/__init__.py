@@ -1,0 +1,1 @@
+"""Finds which way a to-and-fro mask is moving, from the continuity of the video."""
