@@ -20,7 +20,7 @@ from scipy.optimize import minimize
 from subframes.imaging.files.atomic import atomic_write
 from subframes.imaging.solvers.bayesian import fitted
 from subframes.imaging.solvers.bayesian.base import BayesianSolver
-from subframes.imaging.solvers.bayesian.constants import PosteriorWeights
+from subframes.imaging.solvers.bayesian.constants import CameraPowers, PosteriorWeights
 from subframes.imaging.solvers.bayesian.dct import BayesSolver
 from subframes.imaging.solvers.bayesian.dct.solver import HIGHEST_QUALITY_STEPS
 from subframes.imaging.solvers.bayesian.posterior import part_weights, pooled
@@ -42,7 +42,9 @@ PARTS = [*SEARCHES, *(f"{name}-posterior" for name in SOLVERS), "validate"]
 WIDTH = 1.645
 # A pixel moves if its true values span this share of the scene's brightest.
 MOVING = 0.1
-_PIXELS_PER_SAMPLE = 300
+_PIXELS_PER_SAMPLE = 150
+# It holds a power near 0 while few of the samples bear on it.
+_RIDGE = 2e-5
 
 
 def save(name: str, constants: NamedTuple) -> None:
@@ -102,7 +104,7 @@ def is_moving(truth: np.ndarray) -> np.ndarray:
 
 def even_set(clips: list[np.ndarray], seed: int) -> list[Sample]:
     """Draws each kind of camera equally often, as the interval should hold on every one."""
-    return [draw(clips, kind, 10_000 * seed + index, side=64) for index, kind in enumerate([*KINDS] * 24)]
+    return [draw(clips, kind, 10_000 * seed + index, side=64) for index, kind in enumerate([*KINDS] * 60)]
 
 
 def fit_posterior(part: str, samples: list[Sample]) -> None:
@@ -118,15 +120,15 @@ def fit_posterior(part: str, samples: list[Sample]) -> None:
         errors.append(np.abs(planes_of(volume, size) - sample.truth).ravel()[chosen])
         cameras.append(spread.camera)
     parts, cameras, log_errors = np.array(parts, float), np.array(cameras), np.log(np.array(errors) + 1e-9)
-    like = PosteriorWeights(0.1, 1.0, 0.1, 0.1, 0.1, *[0.0] * 8)
+    like = PosteriorWeights(0.1, 1.0, 0.1, 0.1, 0.1, *3 * [CameraPowers(*[0.0] * 10)])
 
     def loss(vector: np.ndarray) -> float:
-        factors = part_weights(from_vector(vector, like), cameras)
+        factors = part_weights(weights := from_vector(vector, like), cameras)
         log_variance = np.log((factors[:, None] @ parts)[:, 0] + 1e-18)
         excess = log_errors - np.log(WIDTH) - log_variance / 2
-        return np.maximum(0.9 * excess, -0.1 * excess).mean()
+        return np.maximum(0.9 * excess, -0.1 * excess).mean() + _RIDGE * np.square(weights[5:]).sum()
 
-    best = minimize(loss, to_vector(like), method="L-BFGS-B", options={"eps": 1e-4, "maxiter": 60})
+    best = minimize(loss, to_vector(like), method="L-BFGS-B", options={"eps": 1e-4, "maxiter": 80})
     save(f"{part.upper()}_POSTERIOR", from_vector(best.x, like))
 
 

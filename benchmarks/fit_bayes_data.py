@@ -155,8 +155,8 @@ KINDS: dict[str, tuple[int, tuple[int, ...], Maker]] = {
         lambda shape, rng: make_mask(shape, "tiled", tile=rng.integers(3, 9), seed=rng),
     ),
     "one-hot": (2, (2, 4, 8, 16), _one_hot),
-    "sparse": (2, (2, 4, 8, 16), lambda shape, rng: rng.random(shape) < rng.choice([0.03, 0.1, 0.2])),
-    "dense": (1, (2, 4, 8, 16), lambda shape, rng: rng.random(shape) < rng.choice([0.8, 0.9, 0.97])),
+    "sparse": (2, (2, 4, 8, 16, 32), lambda shape, rng: rng.random(shape) < rng.choice([0.03, 0.1, 0.2])),
+    "dense": (1, (2, 4, 8, 16, 32), lambda shape, rng: rng.random(shape) < rng.choice([0.8, 0.9, 0.97])),
 }
 ROUND = [kind for kind, (count, _, _) in KINDS.items() for _ in range(count)]
 

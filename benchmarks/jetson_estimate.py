@@ -12,6 +12,8 @@ MODULES = {"Orin Nano 8GB": (10e12, 68e9), "AGX Orin 64GB": (43e12, 204.8e9)}
 COMPUTE_SHARE, MEMORY_SHARE = 0.3, 0.6
 # How often a stage's data step reads or writes the float32 frames, if nothing is fused.
 FRAME_PASSES = 28
+# The same for an aligned step, with its three warps and their grids.
+ALIGNED_PASSES = 55
 
 
 def count(name: str) -> tuple[int, int, int]:
@@ -29,7 +31,9 @@ def count(name: str) -> tuple[int, int, int]:
     with torch.no_grad():
         frames = network(mask.sum(-3), mask, mask[..., 0, 0, 0])
     operations, features = map(sum, zip(*layers, strict=True))
-    moved = 2 * features + 4 * FRAME_PASSES * settings.stages * frames.numel()
+    passes = FRAME_PASSES * settings.stages * (1 + settings.mirrored)
+    passes += ALIGNED_PASSES * settings.aligned_stages * settings.aligned_steps
+    moved = 2 * features + 4 * passes * frames.numel()
     return sum(weight.numel() for weight in network.parameters()), operations, moved
 
 

@@ -8,6 +8,7 @@ It runs in a network namespace with nothing but loopback, which `unshare` makes.
 
 import argparse
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ import psutil
 import yaml
 from daemon import PATIENCE, Daemon, wait_until, write_config
 from link_hosts import between_hosts
+from link_work import read_frame, write_frame
 from yardsticks import Report
 
 from subframes import make_mask
@@ -29,6 +31,8 @@ from subframes.pipeline.status import read_status
 HERE = Path(__file__).absolute().parent
 MIB = 2**20
 ROUNDS = 5
+# By the time that such a ring comes round, a slot has left the cache of the core that read it.
+DEEP_QUEUE_BYTES = 64 * MIB
 
 
 def run_graph(folder: Path, nodes: dict, **camera: object) -> dict:
@@ -43,8 +47,9 @@ def result_in(folder: Path, count: int) -> dict:
     return result
 
 
-def own_link(folder: Path, **job: object) -> dict:
+def own_link(folder: Path, queue: int | None = None, **job: object) -> dict:
     consumer = {"type": "link_nodes:Consumer", "path": "result.json", "reads": job["how"] == "flat_out"}
+    consumer |= {"queue": {"size": queue}} if queue else {}
     run_graph(folder, {"a": {"type": "link_nodes:Producer", **job}, "b": {"input": "a", **consumer}})
     return result_in(folder, job["count"])
 
@@ -53,6 +58,28 @@ def pyzmq_link(folder: Path, size: int, count: int) -> dict:
     command = [sys.executable, HERE / "link_pyzmq.py", str(size), str(count), folder / "result.json"]
     subprocess.run(command, check=True, timeout=PATIENCE, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
     return result_in(folder, count)
+
+
+def bare_link(size: int, count: int, slots: int) -> dict:
+    """The machine's own limit: the same work on a ring of shared memory, with both ends spinning."""
+    memory = mmap.mmap(-1, mmap.PAGESIZE + slots * size)
+    counts, frames = memoryview(memory).cast("q"), np.frombuffer(memory, np.uint64, offset=mmap.PAGESIZE)
+    frames, (written, read) = frames.reshape(slots, -1), (0, 16)  # Each count has a cache line of its own.
+    if not (producer := os.fork()):
+        for number in range(count):
+            while counts[read] + slots <= number:
+                pass
+            write_frame(frames[number % slots], number)
+            counts[written] = number + 1
+        os._exit(0)
+    began = time.monotonic()
+    for number in range(count):
+        while counts[written] <= number:
+            pass
+        read_frame(frames[number % slots], number)
+        counts[read] = number + 1
+    os.waitpid(producer, 0)
+    return {"rate": count / (time.monotonic() - began)}
 
 
 def dora_link(folder: Path, venv: Path, **job: object) -> dict:
@@ -92,13 +119,18 @@ def medians_in_turn(*contenders: Callable[[], dict]) -> list[dict]:
 
 
 def against_pyzmq(folder: Path, report: Report, size: int = 2 * MIB, count: int = 2000) -> None:
-    own, plain = medians_in_turn(
-        lambda: own_link(folder, size=size, count=4 * count, how="flat_out"),
+    depth = -(-DEEP_QUEUE_BYTES // size)
+    own, plain, deep, bare = medians_in_turn(
+        lambda: own_link(folder, size=size, count=2 * count, how="flat_out"),
         lambda: pyzmq_link(folder, size, count),
+        lambda: own_link(folder, depth, size=size, count=2 * count, how="flat_out"),
+        lambda: bare_link(size, count, 4),
     )
     speeds = " and ".join(f"{result['rate'] * size / 1e9:.1f}" for result in (own, plain))
     what = f"one link at {size // MIB} MiB against pyzmq, median of {ROUNDS}: {speeds} GB/s"
     report.at_least(what, own["rate"] / plain["rate"], 4, "x")
+    report.at_least(f"  with a queue of {depth}", deep["rate"] / plain["rate"], None, "x")
+    report.at_least("  four slots and no engine at all", bare["rate"] / plain["rate"], None, "x")
 
 
 def against_dora(folder: Path, report: Report, venv: Path) -> None:

@@ -73,9 +73,11 @@ def measure(folder: Path, count: int) -> tuple[Counter, Counter]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--live", action="store_true", help="a live source at 30 fps, and a raw recorder too")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--measurements", type=int, default=24)
     options, load = parser.parse_args(), Workload((512, 512), 8)
     nodes = NODES | RAW | {"capture": NODES["capture"] | {"realtime": True}} if options.live else NODES
+    nodes = nodes | {"reconstruct": NODES["reconstruct"] | {"precision": options.precision}}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.save(folder / "mask.npy", load.camera.mask.astype(np.uint8))

@@ -4,12 +4,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Context
 
 from subframes.cli.common import options
 
 
 def fill(
+    context: Context,
     raw: Annotated[Path, Argument(help="The folder of `record.raw`.")],
     video: Annotated[Path, Argument(help="The folder of `record.video`.")],
     start: options.StartOption = None,
@@ -33,28 +34,14 @@ def fill(
 ) -> None:
     """Fill the gaps in recorded video from the raw recording. Run again, it goes on where it was stopped."""
     from subframes.cli.common.console import progress_bars
-    from subframes.cli.common.parsing import camera_options, from_options
+    from subframes.cli.common.parsing import camera_options, from_options, solver_options
     from subframes.errors import InputError, no_such_file
     from subframes.imaging.batch.fill import Filler
     from subframes.imaging.files.inputs import InputSettings
     from subframes.imaging.recordings.raw.recording import Recording, is_recording
     from subframes.imaging.recordings.video.gaps import VideoFolder
-    from subframes.imaging.solvers.settings import SolverSettings
 
-    solver = from_options(
-        SolverSettings,
-        method=method,
-        model=model,
-        provider=provider,
-        precision=precision,
-        planes=planes,
-        still=still,
-        steps=steps,
-        priors=priors,
-        threads=threads,
-        check_mask=check_mask,
-        track=track,
-    )
+    solver = solver_options(context.params)
     if not raw.exists():
         raise no_such_file(raw)
     if not is_recording(raw):

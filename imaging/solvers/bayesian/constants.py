@@ -157,6 +157,21 @@ class WaveletConstants(NamedTuple):
     """A step is shortened if its misfit would lie more than this share above the least so far."""
 
 
+class CameraPowers(NamedTuple):
+    """A factor for the camera is `exp(sum(power * trait))`, with the traits that `camera_traits` gives."""
+
+    length: Power
+    strength: Power
+    buckets: Power
+    blur: Power
+    weakness: Power
+    gaps: Power
+    repetition: Power
+    long_gaps: Power
+    long_weakness: Power
+    heavy_blur: Power
+
+
 class PosteriorWeights(NamedTuple):
     """The posterior variance is a weighted sum of five parts, with factors for the camera."""
 
@@ -170,13 +185,8 @@ class PosteriorWeights(NamedTuple):
     """The square of its change between pixels."""
     moving_detail: Positive
     """The geometric mean of that and its variance over the exposure."""
-    by_length: Power
-    by_strength: Power
-    by_buckets: Power
-    by_blur: Power
-    """These scale all parts. Blur enters as `exp(blur)`."""
-    detail_by_length: Power
-    detail_by_weakness: Power
-    detail_by_blur: Power
-    detail_by_gaps: Power
-    """These scale `detail` alone. A weak or sparse mask hides motion, so any edge may have moved."""
+    of_spread: CameraPowers
+    """For the first three parts."""
+    of_detail: CameraPowers
+    """A weak or sparse mask hides motion, so any edge may have moved."""
+    of_moving_detail: CameraPowers

@@ -24,10 +24,7 @@ class VarianceAccumulator:
     STEPS = 4
 
     def __init__(self, mask: SpectralMask) -> None:
-        length, strength = np.log([mask.subframes / 8, mask.strength[1:].mean()])
-        of_all = length, strength, np.log(mask.buckets), mask.blur
-        self.camera = np.array([of_all, (length, max(0, -strength), mask.blur, np.log(mask.reach))])
-        """`(2, 4)`: the logs of what the powers in `PosteriorWeights` act on."""
+        self.camera = camera_traits(mask)
         self._within: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
@@ -51,12 +48,20 @@ class VarianceAccumulator:
         return np.sqrt(pooled(reduce(np.add, terms)))
 
 
+def camera_traits(mask: SpectralMask) -> np.ndarray:
+    """In the order of `CameraPowers`. All are about 0 for a random, half-open mask at T = 8."""
+    length, strength, buckets, gaps = np.log(
+        [mask.subframes / 8, mask.strength[1:].mean(), mask.buckets, mask.reach]
+    )
+    weakness = max(0, -strength)
+    plain = length, strength, buckets, mask.blur, weakness, gaps, mask.repetition
+    return np.array([*plain, length * gaps, length * weakness, mask.blur**2])
+
+
 def part_weights(weights: PosteriorWeights, cameras: np.ndarray) -> np.ndarray:
-    """Turns cameras `(..., 2, 4)` into the factor of each part, `(..., 5)`."""
-    scales = np.exp(np.sum(cameras * np.reshape(weights[5:], (2, 4)), axis=-1))
-    factors = scales[..., :1] * np.array(weights[:5])
-    factors[..., weights._fields.index("detail")] *= scales[..., 1]
-    return factors
+    """Turns cameras' traits `(..., 10)` into the factor of each part, `(..., 5)`."""
+    powers = [*3 * [weights.of_spread], weights.of_detail, weights.of_moving_detail]
+    return np.array(weights[:5]) * np.exp(cameras @ np.transpose(powers))
 
 
 def pooled(variance: np.ndarray) -> np.ndarray:
