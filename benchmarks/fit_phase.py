@@ -1,8 +1,8 @@
 """Fits the limits at which the tracker turns a to-and-fro mask round. Usage: fit_phase.py FOOTAGE
 
 It films balls, wheels and training clips through simulated piezo rigs, and keeps what both tests say of
-each pair of exposures. A grid search then replays that, as it is and with a slip at several moments. The scenes
-and the rig are not those of `tracking.py phase`. Run it again when `fast` or `fast-colour` has changed.
+each pair of exposures. A grid search then replays that, as it is and with a slip at several moments. The
+scenes and the rig are not those of `tracking.py phase`. Run it again when `fast` or `fast-colour` changes.
 """
 
 import sys

@@ -22,12 +22,13 @@ from subframes.export.training.dataset import CLIP_SHORT_SIDES, STILL_SHORT_SIDE
 
 REAL_CAMERAS = "--variety 0.4 --sparse-masks 0.12 --optical-masks 0.08 --still-grounds 0.1"
 SHORT, LONG = "--other-lengths 0.12 --longest 7", "--other-lengths 0.9 --shortest 9 --longest 38"
+ANY = "--other-lengths 0.6 --shortest 5 --longest 38"
 # The network, its minutes, what it starts from, and its options. They come in the order of their worth.
 PLAN = [
     ("fast", 8, "fast", f"--batch 64 --learning-rate 1e-3 {SHORT} {REAL_CAMERAS}"),
     ("best", 8, "best", f"--batch 24 --learning-rate 8e-4 --aligned-stages 4 {SHORT} {REAL_CAMERAS}"),
     ("fast-long", 3, "fast-long", f"--batch 32 --aligned-stages 2 --early-exit {LONG} {REAL_CAMERAS}"),
-    ("fast-colour", 2, "fast", f"--batch 64 --colour {SHORT} {REAL_CAMERAS}"),
+    ("fast-colour", 2, "fast", f"--batch 64 --colour {ANY} {REAL_CAMERAS}"),
     ("fast-two-bucket", 2, "fast-long", f"--batch 32 --buckets 2 {LONG} --shortest 6 --variety 0.3"),
     ("fast-learned", 1, "fast", "--batch 64 --mask {work}/learned.npy --noise 0.005 --fast-scenes 0.05"),
 ]

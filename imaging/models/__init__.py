@@ -21,13 +21,12 @@ def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
         return model
     if buckets == 2:
         return "fast-two-bucket"
+    if planes == 4 and joint:
+        return "fast-colour"
     if subframes > _SHORT_EXPOSURE:
         return "fast-long"
-    if planes == 4:
-        return "fast-colour" if joint else model
-    if model == "fast" and subframes == _SHORT_EXPOSURE and np.array_equal(mask[0, 0], learned_mask(*size)):
-        return "fast-learned"
-    return model
+    is_for_learned = (model, planes, subframes) == ("fast", 1, _SHORT_EXPOSURE)
+    return "fast-learned" if is_for_learned and np.array_equal(mask[0, 0], learned_mask(*size)) else model
 
 
 def learned_mask(height: int, width: int) -> np.ndarray:

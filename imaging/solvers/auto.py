@@ -18,7 +18,7 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
-_FEW_OPENINGS = 2.8  # At T = 8 that is a mask that is a quarter open, where the two are about level.
+_FEW_OPENINGS = 2.8  # At T = 16 the two are about level there. `fast` itself is level down to 1.
 
 Result = TypeVar("Result")
 

@@ -126,12 +126,13 @@ def test_the_bayesian_methods_beat_gap_tv(name):
 
 
 @pytest.mark.parametrize("kind", ["dmd", "piezo"])
-def test_a_ball_keeps_its_speed_through_a_blurred_mask(kind):
+@pytest.mark.parametrize(("method", "error"), [("bayes", 0.25), ("auto", 0.1)])
+def test_a_ball_keeps_its_speed_through_a_blurred_mask(kind, method, error):
     camera, measurement, _ = ball_rig(kind)
-    frames = reconstruct(measurement, camera, method="bayes", **ALONE) - 0.1
+    frames = reconstruct(measurement, camera, method=method, **ALONE) - 0.1
     profiles = np.where(frames > frames.max(axis=(1, 2), keepdims=True) / 2, frames, 0).sum(axis=1)
     places = profiles @ np.arange(64) / profiles.sum(axis=1)
-    assert np.polyfit(range(8), places, 1)[0] == pytest.approx(2.5, rel=0.25)
+    assert np.polyfit(range(8), places, 1)[0] == pytest.approx(2.5, rel=error)
 
 
 @every_method

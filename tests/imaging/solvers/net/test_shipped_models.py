@@ -21,12 +21,26 @@ def score(frames, camera, **settings):
         (8, "learned", {}, {}, "fast-learned"),
         (8, "independent", {"bayer": "BGGR"}, {}, "fast-colour"),
         (8, "independent", {"bayer": "BGGR"}, {"planes": "apart"}, "fast"),
+        (22, "shifted", {"bayer": "RGGB"}, {}, "fast-colour"),
+        (22, "shifted", {"bayer": "RGGB"}, {"planes": "apart"}, "fast-long"),
         (32, "independent", {"buckets": 2, "bayer": "RGGB"}, {"method": "net"}, "fast-two-bucket"),
     ],
 )
 def test_each_camera_gets_its_network(subframes, kind, sensor, settings, network):
     camera = Camera(make_mask((subframes, 21, 30), kind), **sensor)
     assert Reconstructor(camera, **settings).description.startswith(f"net, {network},")
+
+
+@pytest.mark.parametrize("kind", ["one-hot", "sparse"])
+def test_fast_is_well_above_gap_tv_where_a_pixel_opens_about_once(kind):
+    turns = np.tile(np.arange(8).reshape(2, 4), (48, 24))
+    mask = (
+        turns == np.arange(8)[:, None, None]
+        if kind == "one-hot"
+        else make_mask((8, *SIZE), open_fraction=0.1)
+    )
+    frames, camera = scene_frames(8, SIZE), Camera(mask)
+    assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 2
 
 
 def test_best_beats_fast():
@@ -37,6 +51,12 @@ def test_best_beats_fast():
 @pytest.mark.parametrize("order", BAYER_ORDERS)
 def test_joint_colour_beats_planes_apart_in_every_order(order):
     frames, camera = scene_frames(8, (127, 150), colour=True), Camera(make_mask((8, 127, 150)), bayer=order)
+    assert score(frames, camera) > score(frames, camera, planes="apart") + 0.7
+
+
+def test_joint_colour_beats_planes_apart_on_a_long_exposure():
+    frames = scene_frames(22, (128, 128), colour=True, per_exposure=22)
+    camera = Camera(make_mask((22, 128, 128), "shifted"), bayer="RGGB")
     assert score(frames, camera) > score(frames, camera, planes="apart") + 0.7
 
 
