@@ -27,10 +27,10 @@ ANY = "--other-lengths 0.6 --shortest 5 --longest 38"
 PLAN = [
     ("fast", 8, "fast", f"--batch 64 --learning-rate 1e-3 {SHORT} {REAL_CAMERAS}"),
     ("best", 8, "best", f"--batch 24 --learning-rate 8e-4 --aligned-stages 4 {SHORT} {REAL_CAMERAS}"),
-    ("fast-long", 3, "fast-long", f"--batch 32 --aligned-stages 2 --early-exit {LONG} {REAL_CAMERAS}"),
-    ("fast-colour", 2, "fast", f"--batch 64 --colour {ANY} {REAL_CAMERAS}"),
+    ("fast-long", 3, "fast-long", f"--batch 32 --early-exit {LONG} {REAL_CAMERAS}"),
+    ("fast-colour", 2, "fast-colour", f"--batch 64 {ANY} {REAL_CAMERAS}"),
     ("fast-two-bucket", 2, "fast-long", f"--batch 32 --buckets 2 {LONG} --shortest 6 --variety 0.3"),
-    ("fast-learned", 1, "fast", "--batch 64 --mask {work}/learned.npy --noise 0.005 --fast-scenes 0.05"),
+    ("fast-learned", 1, "fast", "--batch 64 --mask {work}/learned.npy --noise 0.005 --fast-scenes 0.15"),
 ]
 # With so few nominal steps the trainer does not compile, which would take much of each run's time.
 COMMON = "--crop 96 --learning-rate 1e-3 --int8-share 0.2 --steps 1000 --validate-every 5000"
