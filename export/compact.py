@@ -30,7 +30,8 @@ def compact(model: onnx.ModelProto) -> None:
     first_outputs: dict[tuple[object, ...], list[str]] = {}
     del graph.value_info[:]
     for node in graph.node:
-        node.name, node.input[:] = "", [names.get(name, name) for name in node.input]
+        # ONNX Runtime 1.20 names a fused node after its parts, and then refuses two of one name.
+        node.name, node.input[:] = f"n{len(kept):x}", [names.get(name, name) for name in node.input]
         key = node.op_type, *node.input, *(attribute.SerializeToString() for attribute in node.attribute)
         # Each int8 operator needs a dequantisation of its own, to be fused with.
         may_merge = node.op_type != "DequantizeLinear" and all(x.startswith(_GENERATED) for x in node.output)

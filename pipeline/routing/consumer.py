@@ -49,7 +49,8 @@ class InboundQueue:
         self._received: dict[int, bytes] = {}
         """The headers of waiting messages, by position."""
         self._head = self._cursor = self._words[DONE]
-        self._revision = self._words[REVISION]
+        # The first claim reads the queue, as packets that have waited may be for messages since dropped.
+        self._revision: int | None = None
         self._shown: int | None = None
         self._is_first_claim = True
         self._words[ASKED] = 0

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import av
 import h5py
 import numpy as np
 import pytest
@@ -133,6 +134,8 @@ def test_what_the_first_release_left_unfinished_is_finished(tmp_path, monkeypatc
     """That release simulated the scene too. Its FFV1 had 8 bits, so that video starts again."""
     shutil.copytree(Path(__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
     (name, *options), solved, solve = output.split(), [], ClusterWorker.solve
+    if name == "a.mp4" and json_lines(f"{name}.resume")[0]["settings"]["PyAV"] != av.__version__:
+        repeated = 160  # Another encoder's packets cannot follow the first ones.
     monkeypatch.setattr(ClusterWorker, "solve", lambda self, x: solved.extend(x.items) or solve(self, x))
     command = ("scene.npz", "--steps", 2, "--no-check-mask", *options, "-o")
     with pytest.raises(InputError, match="differs from this one in: steps"):

@@ -141,6 +141,15 @@ def test_each_message_is_delivered_once_or_counted_in_order(queues, live, replic
         assert dropped == link.state.words[DROPPED] and not (dropped and link.rules.applies_backpressure)
 
 
+def test_a_new_consumer_ignores_the_packets_of_what_was_dropped_while_it_was_away():
+    rig = Rig([(1, "drop_oldest")], live=True)
+    for _ in range(6):
+        rig.publish()
+    rig.consumers[0].restart()
+    rig.links[0].drain()
+    assert rig.links[0].seen == [*((n, "c0") for n in range(4)), (4, "delivered"), (5, "delivered")]
+
+
 def test_a_stuck_consumer_keeps_the_newest_or_by_choice_the_oldest():
     rig = Rig([(2, "drop_oldest"), (2, "block")], live=True)
     for _ in range(100):

@@ -1,9 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 from helpers import scene_frames
 
 from subframes import Camera, InputError, Reconstructor, make_mask, psnr, reconstruct, simulate
 from subframes.imaging.camera.bayer import BAYER_ORDERS
+from subframes.imaging.models import SHIPPED_MODELS, artifact_path
 
 SIZE = (96, 96)
 
@@ -43,6 +45,14 @@ def test_fast_is_well_above_gap_tv_where_a_pixel_opens_about_once(kind):
     assert score(frames, camera, method="net") > score(frames, camera, method="gap-tv") + 2
 
 
+@pytest.mark.parametrize("model", SHIPPED_MODELS)
+def test_nodes_have_the_distinct_names_that_an_old_runtime_needs(model):
+    for precision in ("fp32", "fp16", "int8"):
+        nodes = onnx.load(artifact_path(model, precision), load_external_data=False).graph.node
+        names = [node.name for node in nodes if node.op_type in ("Slice", "Gather")]
+        assert len(set(names)) == len(names)
+
+
 def test_best_beats_fast():
     frames, camera = scene_frames(8, SIZE), Camera(make_mask((8, *SIZE)))
     assert score(frames, camera, model="best") > score(frames, camera) + 0.7
@@ -74,10 +84,10 @@ def test_a_second_bucket_helps_whatever_its_levels(subframes):
     assert score(frames, levelled, method="net") == pytest.approx(plain, abs=0.1)
 
 
-@pytest.mark.parametrize("size", [SIZE, (40, 300)])
-def test_the_learned_mask_beats_a_random_one(size):
-    frames = scene_frames(8, size)
-    learned, random = (Camera(make_mask((8, *size), kind)) for kind in ("learned", "independent"))
+@pytest.mark.parametrize("copies", [1, 4], ids=["cut", "repeated"])
+def test_the_learned_mask_beats_a_random_one(copies):
+    frames = np.tile(scene_frames(8, SIZE), copies)
+    learned, random = (Camera(make_mask(frames.shape, kind)) for kind in ("learned", "independent"))
     assert score(frames, learned) > score(frames, random) + 1
 
 
