@@ -25,11 +25,11 @@ class Limits(NamedTuple):
     """Each pair's evidence against the present direction counts only beyond this."""
     suspicion: float = 1.3
     """The doubt from which the solver is asked."""
-    weight: float = 3.0
+    weight: float = 2.0
     """Of the solver's evidence."""
-    smooth_jump: float = 1.75
+    smooth_jump: float = 1.25
     """Wide motion that joins more smoothly than this is right, whatever the other way looks like."""
-    limit: float = 8.5
+    limit: float = 12.0
     """The doubt at which it turns round."""
 
 
