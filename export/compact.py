@@ -25,7 +25,7 @@ def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
 
 def compact(model: onnx.ModelProto) -> None:
     """Merges the nodes that compute the same, and shortens the names that were made up."""
-    graph, kept = model.graph, []
+    graph, kept = model.graph, list[onnx.NodeProto]()
     names: dict[str, str] = {}
     first_outputs: dict[tuple[object, ...], list[str]] = {}
     del graph.value_info[:]
