@@ -146,7 +146,9 @@ class Replica:
         if self.state is State.STARTING:
             # Building an engine takes minutes, so here only a process that does nothing counts as hung.
             before, self._cpu_ticks = self._cpu_ticks, self.worker.cpu_ticks()
-            is_alive, limit, patience = self._cpu_ticks != before, 3 * limit, 3 * limit
+            # On a busy machine, a node of low priority can wait seconds for a core.
+            is_alive = self._cpu_ticks != before or self.worker.is_computing()
+            limit = patience = 3 * limit
         else:
             is_alive = self._note_progress(elapsed)
             if words[vitals.ACTIVITY] == Activity.WAITING_FOR_INPUT and self.has_work:

@@ -28,6 +28,7 @@ from subframes.imaging.solvers.net.windows import Box, area, covering_boxes, dil
 _RIM = EXIT_CELL // 2
 _WINDOW_COST = 48 * 48  # The calls for one window take as long as this many pixels.
 _MOST_SHARE, _FEW_CELLS = 0.8, 0.05
+_FREE_AFTER_FIRST_STAGE = ("upper 1", "hidden", "plane 0", "plane 1", "plane 2", "statistics")
 
 
 @dataclass
@@ -76,7 +77,8 @@ class FusedRunner:
         self._links = graph.constant("fused.anderson")
         self._aligned = AlignedStages(graph, settings, self._threads) if settings.aligned_stages else None
         self._early_exit = EarlyExit(graph, settings, self._threads) if settings.early_exit else None
-        self._space, self._window_space = Workspace(), Workspace()
+        self._space = Workspace()
+        self._window_space = Workspace(self._space, _FREE_AFTER_FIRST_STAGE)
         self._frames = np.empty(masks.shape, np.float32)
         self.solved_share = 1.0
         """How much of the latest measurement went through all stages."""

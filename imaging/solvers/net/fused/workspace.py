@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -15,12 +16,18 @@ def aligned_empty(*shape: int) -> np.ndarray:
 
 
 class Workspace:
-    """Gives the same memory for the same name, in whatever shape is asked for."""
+    """Gives the same memory for the same name, in whatever shape is asked for.
 
-    def __init__(self) -> None:
+    It takes the `borrowed` names from `lender`, which must have no use for them meanwhile.
+    """
+
+    def __init__(self, lender: Workspace | None = None, borrowed: Collection[str] = ()) -> None:
+        self._lender, self._borrowed = lender, borrowed
         self._buffers: dict[str, np.ndarray] = {}
 
     def __call__(self, name: str, *shape: int) -> np.ndarray:
+        if self._lender and name in self._borrowed:
+            return self._lender(name, *shape)
         size = math.prod(shape)
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers[name] = aligned_empty(size)
