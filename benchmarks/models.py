@@ -47,10 +47,10 @@ def report_cameras(report: Report, options: argparse.Namespace) -> None:
         scores = f"bayes {bayes:.2f}, fast {fast:.2f}, best {best:.2f}"
         report.at_least(f"{name} ({scores})", fast - bayes, 0, "dB above")
     footage, size = options.data / "train", (360, 360)
-    for subframes, kind in ((8, "independent"), (22, "shifted")):
+    for subframes, kind in ((8, "independent"), (14, "shifted"), (22, "shifted")):
         camera = Camera(make_mask((subframes, *size), kind), bayer="RGGB")
         case = Case(camera, [clip[:subframes] for clip in clips_of(footage, True, size, True)])
-        joint, apart = case.score(), case.score(planes="apart")
+        joint, apart = case.score(model="fast-colour"), case.score(planes="apart")
         report.add(f"colour in RGB, T = {subframes}, {kind} mask", f"joint {joint:.2f}, apart {apart:.2f} dB")
     for subframes in (8, 32):
         camera = Camera(make_mask((subframes, *SIZE)), buckets=2)

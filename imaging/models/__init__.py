@@ -12,6 +12,8 @@ SHIPPED_MODELS = (*MODELS, "fast-long", "fast-colour", "fast-two-bucket", "fast-
 _FOLDER = Path(__file__).parent
 LEARNED_MASK_PATH = _FOLDER / "fast-learned.mask.npz"
 _SHORT_EXPOSURE = 8
+# Beyond two subframes for each of its knots, the colour network can score below planes solved apart.
+_LONGEST_JOINT = 16
 
 
 def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
@@ -21,7 +23,7 @@ def network_for(model: str, mask: np.ndarray, joint: bool = True) -> str:
         return model
     if buckets == 2:
         return "fast-two-bucket"
-    if planes == 4 and joint:
+    if planes == 4 and joint and subframes <= _LONGEST_JOINT:
         return "fast-colour"
     if subframes > _SHORT_EXPOSURE:
         return "fast-long"

@@ -23,8 +23,8 @@ def score(frames, camera, **settings):
         (8, "learned", {}, {}, "fast-learned"),
         (8, "independent", {"bayer": "BGGR"}, {}, "fast-colour"),
         (8, "independent", {"bayer": "BGGR"}, {"planes": "apart"}, "fast"),
-        (22, "shifted", {"bayer": "RGGB"}, {}, "fast-colour"),
-        (22, "shifted", {"bayer": "RGGB"}, {"planes": "apart"}, "fast-long"),
+        (16, "shifted", {"bayer": "RGGB"}, {}, "fast-colour"),
+        (22, "shifted", {"bayer": "RGGB"}, {}, "fast-long"),
         (32, "independent", {"buckets": 2, "bayer": "RGGB"}, {"method": "net"}, "fast-two-bucket"),
     ],
 )
@@ -65,8 +65,8 @@ def test_joint_colour_beats_planes_apart_in_every_order(order):
 
 
 def test_joint_colour_beats_planes_apart_on_a_long_exposure():
-    frames = scene_frames(22, (128, 128), colour=True, per_exposure=22)
-    camera = Camera(make_mask((22, 128, 128), "shifted"), bayer="RGGB")
+    frames = scene_frames(14, (128, 128), colour=True, per_exposure=14)
+    camera = Camera(make_mask((14, 128, 128), "shifted"), bayer="RGGB")
     assert score(frames, camera) > score(frames, camera, planes="apart") + 0.7
 
 
