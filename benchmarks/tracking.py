@@ -92,6 +92,8 @@ def drift():
     rigs = {
         "DMD": ({"rig": "dmd"}, {}),
         "piezo": ({"rig": "piezo"}, {}),
+        "DMD, sharp": ({"rig": "dmd", "element": 2.2, "defocus": 0.1}, {}),
+        "DMD, sharp, elements of a pixel": ({"rig": "dmd", "element": 1.02, "defocus": 0.1}, {}),
         "DMD, Bayer": ({"rig": "dmd"}, {"bayer": "RGGB"}),
         "DMD, two buckets": ({"rig": "dmd"}, {"buckets": 2}),
         "DMD, T = 16": ({"rig": "dmd"}, {"patterns": 16}),

@@ -11,6 +11,7 @@ MODELS = ("fast", "best")
 SHIPPED_MODELS = (*MODELS, "fast-long", "fast-colour", "fast-two-bucket", "fast-learned")
 _FOLDER = Path(__file__).parent
 LEARNED_MASK_PATH = _FOLDER / "fast-learned.mask.npz"
+DEALIASING_PATH = _FOLDER / "dealiasing.npz"
 _SHORT_EXPOSURE = 8
 # Beyond two subframes for each of its knots, the colour network can score below planes solved apart.
 _LONGEST_JOINT = 16

@@ -11,7 +11,7 @@ from subframes.imaging.camera.bayer import join_planes
 from subframes.imaging.tracking.fit import SIGNIFICANT, Estimate, Fit
 from subframes.imaging.tracking.sample import BLOCK, Region, Sampler, patterns_of
 from subframes.imaging.tracking.state import Pose
-from subframes.imaging.tracking.warp import displacements, resampled
+from subframes.imaging.tracking.warp import dealiased, displacements, resampled
 
 # Poses are handled as vectors: the shift, and how far rotation and scale move a corner, all in pixels.
 _LEAST_CHANGE = 0.03
@@ -51,6 +51,16 @@ def refined(start: Fit, held: Pose) -> Fit:
     if (is_free & ~is_simple).any() and np.abs(vector - found).max() > _LEAST_CHANGE / 3:
         fit = _converged(fit, is_free & ~is_simple)[0]
     return fit
+
+
+def with_dealiasing(fit: Fit) -> Fit:
+    """The fit with as much of the learned interpolation as the measurement bears out."""
+    sampler, corners = fit.sampler, fit.sample.corners
+    patterns, shifts = patterns_of(sampler.camera, fit.index), sampler.shifts(corners, fit.pose)
+    sums = np.stack([dealiased(bucket, corners, BLOCK, shifts).sum(axis=0) for bucket in patterns])
+    (share,), (error,) = fit.regress((sampler.cells(sums) - fit.sums)[None], np.ones(1))
+    share = round(min(float(share), 1.0), 2) if share > SIGNIFICANT * error else 0.0
+    return fit.at(pose=fit.pose._replace(dealiasing=share))
 
 
 def search(fit: Fit, counts: np.ndarray, brightness: np.ndarray) -> Pose | None:

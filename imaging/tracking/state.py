@@ -25,6 +25,8 @@ class Pose(NamedTuple):
     scale: float = 1.0
     sharpness: float = 0.0
     """How the mask is interpolated: 0 is linear, which suits hard edges, and 1 is a windowed sinc."""
+    dealiasing: float = 0.0
+    """The share in which a learned interpolation for sharply focused masks takes the place of that one."""
 
     @property
     def is_moved(self) -> bool:

@@ -154,6 +154,8 @@ class Tracker:
             fit = self._located(fit, counts, brightness)
             if fit.index != self._index(count):
                 self._phase = fit.index - count
+            if fit.pose != self._pose and fit.pose.is_moved:
+                fit = drift.with_dealiasing(fit)
             self._pose = fit.pose
         verdict, cause = self._judged(fit, counts, brightness)
         if self._follows and verdict != "wrong":

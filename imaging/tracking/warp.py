@@ -10,6 +10,7 @@ import numpy as np
 from numpy import float32
 from numpy.lib.stride_tricks import as_strided
 
+from subframes.imaging.tracking.dealiasing import REACH, lanczos_error, levels_of
 from subframes.imaging.tracking.state import Pose
 
 _LOBES = 4
@@ -44,6 +45,8 @@ def moved(mask: np.ndarray, pose: Pose) -> np.ndarray:
         corners = side * (np.indices((band.shape[1], columns)).reshape(2, -1).T + np.array([first, 0]))
         shifts = displacements(pose, corners + (side - 1) / 2, size)
         blocks = resampled(planes, corners, side, shifts, pose.sharpness)
+        if pose.dealiasing:
+            blocks = blocks + float32(pose.dealiasing) * (dealiased(planes, corners, side, shifts) - blocks)
         band[...] = blocks.reshape(len(planes), -1, columns, side, side).swapaxes(2, 3)
     whole = result.reshape(len(planes), rows * side, columns * side)[:, :height, :width]
     return np.maximum(whole, 0).reshape(mask.shape)
@@ -71,6 +74,16 @@ def resampled(
     around = blocks_at(planes, corners + whole + _TAPS[0], side + len(_TAPS) - 1)
     down, across = _banded(_weights(-shifts.T - whole.T, sharpness), side)
     return down @ around @ np.ascontiguousarray(across.swapaxes(-1, -2))
+
+
+def dealiased(planes: np.ndarray, corners: np.ndarray, side: int, shifts: np.ndarray) -> np.ndarray:
+    """As `resampled`, for a mask whose edges are sharper than the pixels."""
+    whole = np.rint(shifts).astype(int)
+    blocks = resampled(planes, corners, side, shifts, sharpness=1)
+    for plane, block in zip(planes, blocks, strict=True):
+        around = blocks_at(plane, corners - whole - REACH, side + 2 * REACH)
+        block += lanczos_error(around, shifts - whole, levels_of(plane))
+    return blocks
 
 
 def blocks_at(planes: np.ndarray, corners: np.ndarray, side: int) -> np.ndarray:

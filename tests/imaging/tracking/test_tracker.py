@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import affine_transform, gaussian_filter
 
 from subframes import Camera, make_mask, simulate
+from subframes.imaging.camera.relay import Relay
 from subframes.imaging.simulation.simulator import simulated_camera
 from subframes.imaging.tracking.planes import planes_of
 from subframes.imaging.tracking.state import CameraState, Pose
@@ -55,6 +56,29 @@ def test_a_mask_with_hard_edges_moves_linearly_and_its_unknown_strip_is_marked()
     wanted = 0.75 * mask[:, :-2, :-1] + 0.25 * mask[:, :-2, 1:]
     assert np.allclose(moved(mask, pose)[:, 2:, :-1], wanted, atol=1e-6)
     assert np.array_equal(np.nonzero(~known_area(pose, (40, 40), 0.3).all(axis=1))[0], [0, 1])
+
+
+@given(st.floats(1.5, 3), st.floats(0.1, 0.3), st.floats(0.25, 0.75), st.floats(-3, 3))
+def test_a_sharp_mask_moves_more_truly_once_dealiased(element, blur, down, across):
+    patterns, relay = make_mask((2, 64, 64)), Relay(element, 1.0, (0, 0), blur)
+    before, after = (x.project(patterns, (64, 64)) for x in (relay, relay._replace(shift=(down, across))))
+    filtered, learned = (
+        np.std((moved(before, Pose((down, across), sharpness=1, dealiasing=share)) - after)[:, 8:-8, 8:-8])
+        for share in (0, 1)
+    )
+    assert learned < 0.8 * filtered
+
+
+def test_dealiasing_leaves_a_whole_shift_exact():
+    mask = Relay(2.2, 1.0, (0, 0), 0.1).project(make_mask((2, 40, 40)), (40, 40))
+    assert np.allclose(moved(mask, Pose((2, -1), dealiasing=1))[:, 2:, :-1], mask[:, :-2, 1:], atol=1e-5)
+
+
+@pytest.mark.parametrize(("rig", "is_used"), [(DMD | {"element": 2.2, "defocus": 0.15}, True), ({}, False)])
+def test_dealiasing_is_used_as_far_as_the_measurement_bears_it_out(rig, is_used):
+    drift = {"drift": (0.3, 0.4), "drift_over": 1, "lost": [0, 1]}
+    (state,) = tracked(frames(48)[:24], rig | drift)
+    assert state.pose.dealiasing > 0.7 if is_used else state.pose.dealiasing < 0.2
 
 
 @given(poses, st.integers(0, 5), st.none() | st.tuples(st.floats(0, 999)), st.sampled_from(["fits", "wrong"]))
