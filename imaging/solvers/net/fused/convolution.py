@@ -19,7 +19,7 @@ COLUMNS = 16
 _TILES = 18  # Transformed together. More would leave the second-level cache.
 _NO_FLOOR = -3e38
 _ONE_WAY = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_FILTER_TRANSFORM = np.kron(_ONE_WAY, _ONE_WAY).astype(np.float32)
+FILTER_TRANSFORM = np.kron(_ONE_WAY, _ONE_WAY).astype(np.float32)
 
 
 def _panels(matrices: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Winograd:
     def __init__(self, weight: np.ndarray, bias: np.ndarray, rectified: bool = False) -> None:
         taps = _panels(weight.reshape(*weight.shape[:2], 9).T)
         self._panels = aligned_empty(36, *taps.shape[1:])
-        _transform_filters(_FILTER_TRANSFORM, taps.reshape(9, -1), self._panels)
+        _transform_filters(FILTER_TRANSFORM, taps.reshape(9, -1), self._panels)
         self._bias, self.outputs = np.ascontiguousarray(bias, np.float32), len(bias)
         self._floor = np.float32(0 if rectified else _NO_FLOOR)
 
@@ -204,7 +204,7 @@ def _transform_output(source: np.ndarray, at: int, step: int, out: np.ndarray, t
 
 
 @subroutine
-def _read_tile(source: np.ndarray, top: int, left: int, out: np.ndarray, to: int, work: np.ndarray) -> None:
+def read_tile(source: np.ndarray, top: int, left: int, out: np.ndarray, to: int, work: np.ndarray) -> None:
     """Transforms the 6x6 pixels from `(top, left)` into a column of `out`. `work` holds 72 C values."""
     height, width, channels = source.shape
     stride, patch = out.shape[1], 36 * channels
@@ -272,7 +272,7 @@ def _winograd(
         count = min(_TILES, tiles - start)
         for n in range(count):
             i, j = divmod(start + n, across)
-            _read_tile(source, 4 * i - 1, 4 * j - 1, transformed, n * depth, work)
+            read_tile(source, 4 * i - 1, 4 * j - 1, transformed, n * depth, work)
         for place in range(36):
             row = place * transformed.shape[1]
             for panel in range(outputs // 16):
