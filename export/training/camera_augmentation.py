@@ -12,6 +12,7 @@ from subframes.export.training.dataset import Footage
 from subframes.export.training.recipe import Recipe
 from subframes.export.training.scene_augmentation import draw_scene
 from subframes.imaging.camera.masks import MaskKind, make_mask
+from subframes.imaging.camera.relay import Relay
 from subframes.imaging.solvers.net.interpolation import knot_basis, knot_mask
 
 NEVER_SATURATES = 1e4
@@ -182,20 +183,14 @@ def _sparse_mask(rng: np.random.Generator, subframes: int, size: int) -> np.ndar
 
 def _optical_mask(rng: np.random.Generator, subframes: int, size: int) -> np.ndarray:
     """A mask seen through a lens: coarser than the pixels, blurred, leaky, at times with a dark border."""
-    pitch, reach = rng.uniform(1, 3), size + 2 * subframes
-    cells = (np.arange(reach) / pitch + rng.random()).astype(int)
-    is_shifted = rng.random() < 0.65
-    patterns = rng.random((1 if is_shifted else subframes, cells[-1] + 1, cells[-1] + 1)) < 0.5
-    if is_shifted:
-        blurred = gaussian_filter(
-            patterns[0][cells[:, None], cells].astype(np.float32), rng.uniform(0.3, 0.9)
-        )
-        starts = np.rint(np.arange(subframes) * rng.uniform(0.8, 2)).astype(int)[:: rng.choice([-1, 1])]
-        mask = np.stack([blurred[start : start + size, :size] for start in starts])
+    element, step = rng.uniform(1, 3), rng.uniform(0.8, 2.5) * rng.choice([-1, 1])
+    relay = Relay(element, rng.normal(0, 1), (rng.uniform(0, 3), rng.uniform(0, 3)), rng.uniform(0.1, 0.9))
+    side = int((size + subframes * abs(step)) / element) + 8
+    if rng.random() < 0.55:  # One pattern travels, in jumps or in a sweep.
+        places = step * (np.arange(subframes)[:, None] + rng.integers(2) * np.linspace(-0.33, 0.33, 3))
+        mask = relay.project(rng.random((1, side, side)) < 0.5, (size, size), list(places))
     else:
-        blur = rng.uniform(0.3, 0.9)
-        sharp = patterns[:, cells[:size, None], cells[:size]].astype(np.float32)
-        mask = gaussian_filter(sharp, (0, blur, blur))
+        mask = relay.project(rng.random((subframes, side, side)) < 0.5, (size, size))
     leak = rng.uniform(0, 0.2)
     mask = (leak + (1 - leak) * mask) * rng.uniform(0.65, 1.05)
     if rng.random() < 0.12:
@@ -205,7 +200,12 @@ def _optical_mask(rng: np.random.Generator, subframes: int, size: int) -> np.nda
 
 
 def _miscalibrated(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """What the sensor really saw: the calibrated mask a little displaced, and not quite as measured."""
-    for axis in (1, 2):
-        mask = mask + rng.normal(0, 0.08) * np.gradient(mask, axis=axis)
+    """What the sensor really saw: the mask not quite as measured, and its edges a little displaced.
+
+    A drift displaces them all alike. Interpolating a sharp mask after one displaces each in its own way.
+    """
+    spread, extent = rng.uniform(0, 0.17), np.exp(rng.uniform(-1, 3, 2))
+    for axis, slope in enumerate(np.gradient(mask, axis=(1, 2))):
+        field = gaussian_filter(rng.standard_normal(mask.shape[1:], np.float32), np.roll(extent, axis))
+        mask = mask + (rng.normal(0, 0.05) + spread * field / np.sqrt(np.mean(field**2))) * slope
     return mask * (1 + rng.uniform(0, 0.04) * rng.standard_normal(mask.shape, dtype=np.float32))

@@ -65,7 +65,7 @@ def layered_scene(footage: Footage, rng: np.random.Generator, subframes: int, si
         texture, origin = max(
             (_random_texture(footage, rng, subframes) for _ in range(2 if layer else 3)), key=_contrast
         )
-        pace = np.exp(rng.uniform(np.log(0.12), np.log(4.0))) * (1.7 if layer else 1)
+        pace = np.exp(rng.uniform(np.log(0.12), np.log(7.0)))
         is_still = layer == 0 and rng.random() < (0.45 if shapes else 0.15)
         poses = _random_poses(rng, subframes, size, pace=0 if is_still else pace)
         outline = _random_outline(rng) if layer else _EVERYWHERE
