@@ -19,6 +19,7 @@ from subframes.export.network.alignment import (
 from subframes.export.network.boundaries import named
 from subframes.export.network.layers import Conv
 from subframes.export.network.motion import Motion, MotionEstimator
+from subframes.export.network.smoothing import GATES, smoothing_change
 from subframes.imaging.solvers.net.settings import MOTION_LEAD, NetworkSettings
 
 _LEAD_SCALE = 8  # The optimiser sees numbers near 1.
@@ -27,12 +28,13 @@ _LEAD_SCALE = 8  # The optimiser sees numbers near 1.
 class AlignedStages(nn.Module):
     """Each stage improves the flow F, predicts weights w and a trust g for each block, and then repeats:
 
-        change = warp(sum_s w[t, s] (warp(x + lead c, F)[s] - warp(x, F)[t]), -F) + link d
+        change = warp(sum_s w[t, s] (warp(x + lead c, F)[s] - warp(x, F)[t]), -F) + smoothing + link d
         r = Phi (x0 - x - change);   d = change + g D r;   x = x + d;   c = D r - mean_t(D r)
 
     x0 is the plain stages' result, and D r projects. So the stages keep to `Phi x0`, from which noise and
     saturation have been taken. Only a small share of a moving texture's error shows in r. Summed along the
     motion, c recovers that share, and `lead` scales it up. `link` is the Anderson weight of the last step.
+    The smoothing works within each frame, by gates for each block, and serves where no motion fits.
     """
 
     kernels: Tensor
@@ -47,6 +49,11 @@ class AlignedStages(nn.Module):
         )
         for head in self.to_filter:  # At first they change little.
             head.get_parameter("bias").data[:-1] = -2.5
+        self.to_smoothing = nn.ModuleList(
+            Conv(settings.motion_width, GATES, 1, 0.1, 2) for _ in stages if settings.aligned_smoothing
+        )
+        for head in self.to_smoothing:
+            head.get_parameter("bias").data[:] = -3.5
         self.links = nn.Parameter(torch.zeros(len(stages), settings.aligned_steps))
         self.leads = nn.Parameter(torch.full_like(self.links, 1.25))
         self.register_buffer("kernels", statistics_kernels(subframes), persistent=False)
@@ -83,9 +90,13 @@ class AlignedStages(nn.Module):
             )
             weights = named(weights * (2 / int(frames.shape[1])), f"{name}.weights")
             trust, alignment = enlarged(named(2 * trust, f"{name}.trust"), BLOCK), Alignment(motion.flow)
+            gates = None
+            if self.to_smoothing:
+                gates = named(torch.sigmoid(self.to_smoothing[index](motion.features)), f"{name}.gates")
             for link, lead in zip(self.links[index], _LEAD_SCALE * self.leads[index], strict=True):
                 ahead = frames if correction is None else frames + lead * correction
                 change = alignment.warp(alignment.filter(frames, ahead, weights), back=True)
+                change = change if gates is None else change + smoothing_change(frames, ahead, gates)
                 change = change if step is None else change + link * step
                 seen_change = [(mask * change).sum(1, keepdim=True) for mask in masks]
                 if step is None:

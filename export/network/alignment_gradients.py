@@ -22,15 +22,15 @@ from subframes.imaging.solvers.net.fused.alignment import (
 from subframes.imaging.solvers.net.fused.vectors import lanes, load, pack, splat, store, total
 
 
-def _planes(frames: Tensor) -> np.ndarray:
+def as_planes(frames: Tensor) -> np.ndarray:
     return frames.detach().contiguous().numpy()
 
 
-def _blocks(values: Tensor) -> np.ndarray:
+def as_blocks(values: Tensor) -> np.ndarray:
     return values.detach().permute(0, 2, 3, 1).contiguous().numpy()
 
 
-def _for_each(function: Any, *arrays: np.ndarray) -> None:
+def for_each(function: Any, *arrays: np.ndarray) -> None:
     for sample in zip(*arrays, strict=True):
         function(0, arrays[0].shape[2] // 4, *sample)
 
@@ -38,35 +38,35 @@ def _for_each(function: Any, *arrays: np.ndarray) -> None:
 def motion_statistics(frames: Tensor) -> Tensor:
     count, subframes, height, width = frames.shape
     out = torch.empty(count, 4 * subframes, height // 4, width // 4)
-    _for_each(alignment.motion_statistics, _planes(frames), out.numpy())
+    for_each(alignment.motion_statistics, as_planes(frames), out.numpy())
     return out
 
 
 class Warp(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, flow: Tensor) -> Tensor:
-        context.inputs, out = (_planes(frames), _blocks(flow)), torch.empty(frames.shape)
-        _for_each(alignment.warp, *context.inputs, out.numpy())
+        context.inputs, out = (as_planes(frames), as_blocks(flow)), torch.empty(frames.shape)
+        for_each(alignment.warp, *context.inputs, out.numpy())
         return out
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         of_frames, of_flow = (torch.zeros(x.shape) for x in context.inputs)
-        _for_each(_warp_backward, *context.inputs, _planes(gradient), of_frames.numpy(), of_flow.numpy())
+        for_each(_warp_backward, *context.inputs, as_planes(gradient), of_frames.numpy(), of_flow.numpy())
         return of_frames, of_flow.permute(0, 3, 1, 2)
 
 
 class FilterAlongMotion(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, ahead: Tensor, flow: Tensor, weights: Tensor) -> Tensor:
-        context.inputs = _planes(frames), _planes(ahead), _blocks(flow), _blocks(weights)
-        _for_each(alignment.filter_along_motion, *context.inputs, (out := torch.empty(frames.shape)).numpy())
+        context.inputs = as_planes(frames), as_planes(ahead), as_blocks(flow), as_blocks(weights)
+        for_each(alignment.filter_along_motion, *context.inputs, (out := torch.empty(frames.shape)).numpy())
         return out
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         results = [torch.zeros(x.shape) for x in context.inputs]
-        _for_each(_filter_backward, *context.inputs, _planes(gradient), *(x.numpy() for x in results))
+        for_each(_filter_backward, *context.inputs, as_planes(gradient), *(x.numpy() for x in results))
         return *results[:2], *(x.permute(0, 3, 1, 2) for x in results[2:])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -61,10 +62,12 @@ def starting_point(
         settings = network.settings.model_dump()
         settings["early_exit"] &= wanted.sensor.get("buckets", 1) == 1
         settings["mirrored"] &= not wanted.sensor.get("bayer")
+        settings["aligned_smoothing"] |= not settings["aligned_stages"]
         network = grown(network, validated(NetworkSettings, settings, **wanted.sensor, **wanted.added))
     else:
+        settings = PRESETS["fast"].model_dump() | {"aligned_smoothing": True}
         network = UnrolledNetwork(
-            validated(NetworkSettings, PRESETS["fast"].model_dump(), **shape, **wanted.sensor, **wanted.added)
+            validated(NetworkSettings, settings, **shape, **wanted.sensor, **wanted.added)
         )
     if camera and network.settings.bayer and not camera.bayer:
         raise InputError("this network is for a Bayer camera, but the one described is monochrome")
@@ -81,21 +84,21 @@ def grown(trained: UnrolledNetwork, settings: NetworkSettings) -> UnrolledNetwor
     """A network with other `ADDED_PARTS`, and every trained weight that fits.
 
     Aligned stages suit any plain ones, so a network that has none takes `fast`'s. Further stages start as
-    copies of the last.
+    copies of the last, and further channels have no effect at first.
     """
     network, weights = UnrolledNetwork(settings), trained.state_dict()
     if network.aligned and not trained.aligned:
         shipped = load_checkpoint(checkpoint_path("fast")).network
         if shipped.settings.subframes == settings.subframes:
             weights |= {name: x for name, x in shipped.state_dict().items() if name.startswith("aligned.")}
-    own = network.state_dict()
-    for name, value in own.items():
+    for name, value in network.state_dict().items():
         source = name
         while source not in weights and (match := re.fullmatch(r"(aligned\.\w+\.)([1-9]\d*)(\..*)", source)):
             source = f"{match[1]}{int(match[2]) - 1}{match[3]}"
-        if source in weights and weights[source].shape == value.shape:
-            own[name] = weights[source]
-    network.load_state_dict(own)
+        if source in weights and all(map(operator.le, weights[source].shape, value.shape)):
+            if value.ndim == 4:
+                value[: len(weights[source])] = 0
+            value[tuple(map(slice, weights[source].shape))] = weights[source]
     for name, limits in rounding_limits(trained).items():
         roundings(network)[name].limits = limits
     return network

@@ -9,6 +9,7 @@ from subframes.export.network.aligned_stages import alignment_loss
 from subframes.export.network.alignment import Alignment, motion_statistics, statistics_kernels
 from subframes.export.network.layers import Conv
 from subframes.export.network.motion import MotionEstimator
+from subframes.export.network.smoothing import smoothing_change
 from subframes.imaging.solvers.net.settings import PRESETS
 
 blocks, few = st.integers(1, 5), settings(max_examples=10, deadline=None)
@@ -48,6 +49,16 @@ def test_warps_filters_and_statistics(subframes, rows, columns, reach):
     kernels = statistics_kernels(subframes)
     exact = motion_statistics(frames.double(), kernels.double())
     assert torch.allclose(motion_statistics(frames, kernels).double(), exact, atol=0.01)
+
+
+@few
+@given(st.integers(2, 9), blocks, blocks)
+def test_smoothing_within_frames(subframes, rows, columns):
+    torch.manual_seed(rows)
+    frames, ahead = torch.rand(2, 2, subframes, 4 * rows, 4 * columns)
+    gates, even = torch.rand(2, 4, rows, columns), torch.full_like(frames, 0.7)
+    assert_same_values_and_gradients(smoothing_change, frames, ahead, gates)
+    assert smoothing_change(even, even, gates).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("shift", [float("nan"), float("inf"), -1e30])

@@ -40,6 +40,8 @@ class NetworkSettings(Settings):
     """Stages behind the plain ones, each of which estimates the motion anew and filters along it."""
     aligned_steps: int = Field(default=2, ge=1, le=16)
     """How often each of them filters and projects."""
+    aligned_smoothing: bool = False
+    """They also smooth within each frame, as far as each block needs."""
     motion_levels: int = Field(default=2, ge=1, le=4)
     """Coarser levels on which the motion is estimated first. Each doubles the speed that can be followed."""
     motion_width: int = Field(default=32, ge=1, le=1024)
@@ -74,6 +76,7 @@ class NetworkSettings(Settings):
 ADDED_PARTS = (
     "aligned_stages",
     "aligned_steps",
+    "aligned_smoothing",
     "motion_levels",
     "motion_width",
     "motion_blocks",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from subframes.imaging.jit import Threads
-from subframes.imaging.solvers.net.fused import alignment
+from subframes.imaging.solvers.net.fused import alignment, smoothing
 from subframes.imaging.solvers.net.fused.graph import Graph, Part
 from subframes.imaging.solvers.net.fused.workspace import Workspace
 from subframes.imaging.solvers.net.settings import MOTION_LEAD, NetworkSettings
@@ -16,10 +16,11 @@ class AlignedStages:
         self._threads, self._levels = threads, settings.motion_levels
         self._links, self._leads = (graph.constant(f"fused.aligned_{name}") for name in ("links", "leads"))
         self._parts: list[Part] = []
+        heads = ["weights", "trust", *["gates"] * settings.aligned_smoothing]
         for n in range(self._levels + settings.aligned_stages):
             earlier, own = ([f"motion.{x}.flow", f"motion.{x}.features"] for x in (n - 1, n))
             inputs = [f"motion.{n}.statistics", *(earlier[::-1] if n else [])]
-            filters = [f"motion.{n}.weights", f"motion.{n}.trust"] if n >= self._levels else []
+            filters = [f"motion.{n}.{head}" for head in heads if n >= self._levels]
             self._parts.append(graph.part(inputs, own + filters, transposed=[earlier[0], own[0], *filters]))
 
     def __call__(
@@ -48,12 +49,17 @@ class AlignedStages:
         leads, steps = np.append(self._leads.ravel()[1:], np.float32(0)), self._links.shape[1]
         seen = source = frames
         for stage, part in enumerate(self._parts[self._levels :]):
-            flow, features, weights, trust = self._estimate(part, seen, flow, features, statistics, space)
+            flow, features, weights, trust, *gates = self._estimate(
+                part, seen, flow, features, statistics, space
+            )
             for index in range(stage * steps, (stage + 1) * steps):
                 run(alignment.filter_along_motion, rows, frames, source, flow, weights, warped)
+                link = self._links.flat[index] if index else np.float32(0)
+                if gates:
+                    run(smoothing.smooth, rows, frames, source, gates[0], link, step)
                 ends_stage = index % steps == steps - 1 and index < len(leads) - 1
                 seen = space("frames", *frames.shape) if ends_stage else ahead[:0]
-                factors = np.array([self._links.flat[index], leads[index], MOTION_LEAD], np.float32)
+                factors = np.array([1 if gates else link, leads[index], MOTION_LEAD], np.float32)
                 state = frames, step, remaining, ahead, seen, statistics[-1]
                 run(
                     alignment.return_and_project,

@@ -221,7 +221,7 @@ def return_and_project(
 ) -> None:
     """Warps a change back, and takes the rest of one aligned step. It updates the last six arrays.
 
-    `factors` holds the Anderson link, and the leads of `ahead` and of `seen`, which may be empty.
+    `factors` holds the weight of `step`, and the leads of `ahead` and of `seen`, which may be empty.
     """
     count, height, width = frames.shape
     link, lead, seen_lead, plane = factors[0], factors[1], factors[2], height * width
@@ -244,7 +244,7 @@ def return_and_project(
             for n in range(0, 4 * width, 4):
                 at, own = t * plane + top + n, 4 * t * width + n
                 moved, code = load(change, own), load(mask, at)
-                if not is_first:
+                if link:
                     moved += load(step, at) * link
                     store(change, own, moved)
                 store(residuals, n, load(residuals, n) - code * moved)
