@@ -101,16 +101,14 @@ class NetSolver(Solver):
         run_window: RunWindow
         if info.fused and provider == "cpu":
             self._runner = _open_fused(path, info, threads, masks)
-            run_window = self._runner.run_window
+            run_window, multiple = self._runner.run_window, self._runner.window_multiple
         else:
-            self._runner, run_window = (
-                open_runner(path, provider, threads, masks, ceiling, is_baked),
-                self._run_window,
-            )
+            self._runner = open_runner(path, provider, threads, masks, ceiling, is_baked)
+            run_window, multiple = self._run_window, info.size_multiple
         self._static_regions = None
         if settings.still is not None:
             self._static_regions = StaticRegionCache(
-                self._runner, run_window, masks, settings.still, info.size_multiple
+                self._runner, run_window, masks, settings.still, multiple
             )
             if not info.fused:
                 self._any_size = providers.open_session(path, provider, threads, {"planes": 1})

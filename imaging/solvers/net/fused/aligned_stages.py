@@ -33,8 +33,11 @@ class AlignedStages:
         warped, step, ahead = (space(name, *frames.shape) for name in ("upper 1", "directions", "correction"))
         pyramid = [frames]
         for level in range(self._levels):
-            pyramid.append(space(f"level {level}", count, height >> level + 1, width >> level + 1))
-            run(alignment.halve, pyramid[-1].shape[1], *pyramid[-2:], least=32)
+            halved = space(f"level {level}", count, *(length // 2 for length in pyramid[-1].shape[1:]))
+            run(alignment.halve, halved.shape[1], pyramid[-1], halved, least=32)
+            # A window may end in the middle of a coarse block.
+            missing = [(0, 0), *((0, -length % 4) for length in halved.shape[1:])]
+            pyramid.append(np.pad(halved, missing, "edge") if np.any(missing) else halved)
         flow = features = None
         for part, coarse in zip(self._parts, pyramid[:0:-1], strict=False):
             statistics = space("statistics", 4 * count, coarse.shape[1] // 4, coarse.shape[2] // 4)
@@ -84,8 +87,9 @@ class AlignedStages:
         statistics: np.ndarray,
         space: Workspace,
     ) -> list[np.ndarray]:
-        rows, earlier = frames.shape[1] // 4, []
+        rows, columns, earlier = frames.shape[1] // 4, frames.shape[2] // 4, []
         if flow is not None and features is not None:
+            flow, features = map(np.ascontiguousarray, (flow[:rows, :columns], features[:, :rows, :columns]))
             self._threads.run(
                 alignment.warp, rows, frames, flow, warped := space("upper 1", *frames.shape), least=16
             )

@@ -69,7 +69,9 @@ class FusedRunner:
 
     def __init__(self, model: Path, info: ArtifactInfo, threads: int, masks: np.ndarray) -> None:
         self._settings = settings = NetworkSettings.model_validate(info.network)
-        self._threads, self._multiple, graph = Threads(threads), info.size_multiple, Graph(model, threads)
+        self._threads, graph = Threads(threads), Graph(model, threads)
+        self.window_multiple = min(EXIT_CELL, info.size_multiple)
+        """Windows may be finer than whole images, as the coarse levels of the motion pad themselves."""
         denoiser = Int8Denoiser if info.precision == "int8" else FloatDenoiser
         self._denoisers = [
             denoiser(graph, settings, stage, self._threads) for stage in range(settings.stages)
@@ -84,7 +86,7 @@ class FusedRunner:
         """How much of the latest measurement went through all stages."""
         self.set_masks(masks)
         # This opens the sessions and compiles the kernels, also those that a still scene would not reach.
-        side, still = slice(0, self._multiple), 0.5 * masks[0].sum(axis=0)
+        side, still = slice(0, self.window_multiple), 0.5 * masks[0].sum(axis=0)
         self.run_window(0, (side, side), still, np.array(1e4))
 
     def set_masks(self, masks: np.ndarray) -> None:
@@ -198,7 +200,7 @@ class FusedRunner:
         moving = self._early_exit.moving_cells(still, self._patterns[index])
         # A small thing has all its error near the window's edge, and a wider window costs it little.
         reach = 2 if moving.mean() < _FEW_CELLS else 1
-        boxes = covering_boxes(dilated(moving, reach), EXIT_CELL, self._multiple)
+        boxes = covering_boxes(dilated(moving, reach), EXIT_CELL, self.window_multiple)
         if sum(area(box) + _WINDOW_COST for box in boxes) > _MOST_SHARE * still.size:
             return None
         out[...] = still
