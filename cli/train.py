@@ -48,7 +48,6 @@ def train(
         int | None, Option(help="Stages that follow motion, behind the plain ones.")
     ] = None,
     aligned_steps: Annotated[int | None, Option(help="How often each filters along the motion.")] = None,
-    aligned_smoothing: Annotated[bool | None, Option(help="They also smooth within frames.")] = None,
     motion_levels: Annotated[int | None, Option(help="Coarser levels of the motion estimate.")] = None,
     motion_width: Annotated[int | None, Option(help="The motion estimate's channels.")] = None,
     motion_blocks: Annotated[int | None, Option(help="Its residual blocks per level and stage.")] = None,
@@ -102,7 +101,6 @@ def train(
     added |= given(
         motion_width=motion_width, motion_blocks=motion_blocks, mirrored=mirrored, early_exit=early_exit
     )
-    added |= given(aligned_smoothing=aligned_smoothing)
     wanted = initialise.InitOptions(
         preset, shape, sensor, added, own, learn_mask, parse_size(size) if size else None
     )

@@ -13,7 +13,15 @@ from subframes.export.network.layers import Conv
 from subframes.export.network.layout import channels_first, channels_last, depth_to_space
 from subframes.export.network.sensing import Bucket
 from subframes.imaging.solvers.net.settings import EXIT_CELL, LEAST_EXIT_DAMPING, NetworkSettings
-from subframes.imaging.solvers.net.stillness import EVIDENCE, code_patterns, motion_evidence, temporal_basis
+from subframes.imaging.solvers.net.stillness import (
+    EVIDENCE,
+    NOISE_EVIDENCE,
+    code_patterns,
+    from_blocks,
+    motion_evidence,
+    noise_evidence,
+    temporal_basis,
+)
 
 _WORTH_SOLVING = 1e-5  # The squared error, of white, that the later stages must take from a cell: 50 dB.
 _NOISE_REMOVED = 0.15  # From a still scene they take about 0.7 dB of the first stage's error.
@@ -24,6 +32,8 @@ _NEEDLESS_WEIGHT, _MOST_WEIGHT = 4, 200
 class Exit(NamedTuple):
     still: Tensor
     """`(N, 1, H, W)`: the scene, if nothing moves."""
+    denoised: Tensor
+    """The same with less noise. It is what a CPU gives where it stops."""
     score: Tensor
     """`(N, 1, H/16, W/16)`: positive where the later stages are worth running."""
 
@@ -43,6 +53,13 @@ class EarlyExit(nn.Module):
             Conv(48, 32, 3, 1.4, rectified=True),
             Conv(32, 1, 1, 0.3, 4),
         )
+        self.denoiser = None
+        if settings.still_denoiser:
+            self.denoiser = nn.Sequential(
+                Conv(NOISE_EVIDENCE, 48, 1, 1.4, rectified=True),
+                *(Conv(48, 48, 3, 1.4, rectified=True) for _ in range(2)),
+                Conv(48, 16, 1, gain=0),
+            )
         self._spacing = 1 + settings.bayer
         self.register_buffer("basis", torch.from_numpy(temporal_basis(settings.subframes)), persistent=False)
         self.still.get_parameter("1.bias").data[4:] = 1
@@ -60,16 +77,24 @@ class EarlyExit(nn.Module):
         evidence = motion_evidence(
             still.detach(), code_patterns(mask, self.basis, self._spacing), self._spacing
         )
-        return Exit(still, self.score(torch.cat(evidence, 1).log()))
+        return Exit(still, self._denoised(still.detach(), mask), self.score(torch.cat(evidence, 1).log()))
+
+    def _denoised(self, still: Tensor, mask: Tensor) -> Tensor:
+        if self.denoiser is None:
+            return still
+        evidence, unit = noise_evidence(still, mask.sum(1, keepdim=True), self._spacing)
+        return still + from_blocks(
+            unit * channels_last(self.denoiser(channels_first(torch.cat(evidence, -1))))
+        )
 
 
 def exit_loss(early: Exit, truth: Tensor, weight: Tensor) -> Tensor:
     """Least where the still image is the scene's mean, and the score's sign says if more is worth solving."""
     weight = weight[..., None, None]
     mean = (truth * weight).sum(1, keepdim=True)
-    squares = ((truth - mean).square() * weight).sum(1, keepdim=True), (early.still - mean).square()
-    motion, noise = (functional.avg_pool2d(x, EXIT_CELL) for x in squares)
-    gain = (motion + _NOISE_REMOVED * noise.detach()) / _WORTH_SOLVING - 1
+    motion = functional.avg_pool2d(((truth - mean).square() * weight).sum(1, keepdim=True), EXIT_CELL)
+    errors = [functional.avg_pool2d((x - mean).square(), EXIT_CELL) for x in (early.still, early.denoised)]
+    gain = (motion + _NOISE_REMOVED * errors[1].detach()) / _WORTH_SOLVING - 1
     stakes = gain.clamp(0, _MOST_WEIGHT) - _NEEDLESS_WEIGHT * gain.clamp(max=0)
     deciding = functional.softplus(-gain.sign() * early.score) * stakes
-    return deciding.mean() + (motion + noise + _WORTH_SOLVING / 4).log().mean()
+    return deciding.mean() + sum((motion + x + _WORTH_SOLVING / 4).log().mean() for x in errors)

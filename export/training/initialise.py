@@ -24,6 +24,7 @@ from subframes.imaging.solvers.net.settings import ADDED_PARTS, PRESETS, Network
 
 _FINE_TUNING = {"steps": 3000, "learning_rate": 3e-4}
 _LEARNING_A_MASK = {"steps": 10_000, "learning_rate": 1e-3, "noise": 0.005, "fast_scenes": 0.05}
+_ALWAYS_TRAINED = {"aligned_smoothing": True, "still_denoiser": True}  # A stored network may lack them.
 _MASK_SIZE, _LEAST_MASK_SIDE = (256, 256), 8
 
 
@@ -59,13 +60,12 @@ def starting_point(
         source = checkpoint_path(network_for(start_from, solver_mask(camera)) if camera else start_from)
         network = load_checkpoint(source).network
         _check_shape(source, network.settings, shape)
-        settings = network.settings.model_dump()
+        settings = network.settings.model_dump() | _ALWAYS_TRAINED
         settings["early_exit"] &= wanted.sensor.get("buckets", 1) == 1
         settings["mirrored"] &= not wanted.sensor.get("bayer")
-        settings["aligned_smoothing"] |= not settings["aligned_stages"]
         network = grown(network, validated(NetworkSettings, settings, **wanted.sensor, **wanted.added))
     else:
-        settings = PRESETS["fast"].model_dump() | {"aligned_smoothing": True}
+        settings = PRESETS["fast"].model_dump() | _ALWAYS_TRAINED
         network = UnrolledNetwork(
             validated(NetworkSettings, settings, **shape, **wanted.sensor, **wanted.added)
         )

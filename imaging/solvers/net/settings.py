@@ -50,6 +50,8 @@ class NetworkSettings(Settings):
     """The plain stages also solve the scene turned by half a circle, and the two results are averaged."""
     early_exit: bool = False
     """A head on the first stage says where nothing moves, so that a CPU can stop there."""
+    still_denoiser: bool = False
+    """That head also takes the noise from its still image, as the later stages would have."""
 
     @property
     def borrowed(self) -> float:
@@ -82,6 +84,7 @@ ADDED_PARTS = (
     "motion_blocks",
     "mirrored",
     "early_exit",
+    "still_denoiser",
 )
 """The settings that may change on a trained network, as they leave its plain stages as they are."""
 

@@ -1,4 +1,4 @@
-"""Evidence of motion in a single measurement. It takes NumPy arrays and PyTorch tensors alike.
+"""Evidence of motion and of noise in a single measurement. It takes arrays and tensors alike.
 
 Divided by the mask's sum, a still scene's measurement is that scene. Whatever moves leaves a fine pattern
 in it, which follows how early or late each pixel opened.
@@ -14,6 +14,7 @@ from subframes.imaging.solvers.net.settings import EXIT_CELL
 
 _BLOCK, _CODES = 4, 3
 EVIDENCE = 6 + 3 * _CODES
+NOISE_EVIDENCE = 4 * _BLOCK**2 + 1
 _FLOOR = 1e-8
 
 
@@ -48,6 +49,34 @@ def motion_evidence(still: Any, patterns: Any, spacing: int) -> list[Any]:
     relative += [_means(energy**0.5, blocks) ** 2 / level, _means(energy * energy, blocks) / level**2]
     absolute = [_means(x, blocks) for x in (share, share[:, :1] ** 2 + share[:, 1:2] ** 2, strength)]
     return [30 * level**0.4, *(x + 0.01 for x in relative + absolute)]
+
+
+def noise_evidence(still: Any, opening: Any, spacing: int) -> tuple[list[Any], Any]:
+    """`NOISE_EVIDENCE` channels for each 4x4 block of still images, and each pixel's unit of noise.
+
+    The images and the mask's sum are `(N, 1, H, W)`, and the results have their channels last. Detail is
+    taken relative to the finest detail nearby, so that one small network serves every level of noise.
+    """
+    across, down = _curvature(still, -1, spacing), _curvature(still, -2, spacing)
+    level = _means(abs(fine := _curvature(across, -2, spacing)), _BLOCK)[:, 0] + 1e-4
+    for axis in (-1, -2):
+        level = level + _curvature(level, axis, 1) / 3
+    level, weight = level[..., None], _as_blocks(2 / (opening + 1))
+    details = [(_as_blocks(x) / level).clip(-4, 4) for x in (across, down, fine)]
+    return [*details, 3 * weight - 1.3, 6 * level**0.25 - 2], 0.25 * level * weight
+
+
+def from_blocks(blocks: Any) -> Any:
+    """`(N, H/4, W/4, 16)` to `(N, 1, H, W)`."""
+    count, rows, columns, _ = blocks.shape
+    pixels = blocks.reshape(count, rows, columns, _BLOCK, _BLOCK).swapaxes(2, 3)
+    return pixels.reshape(count, 1, rows * _BLOCK, columns * _BLOCK)
+
+
+def _as_blocks(images: Any) -> Any:
+    count, _, height, width = images.shape
+    blocks = images.reshape(count, height // _BLOCK, _BLOCK, width // _BLOCK, _BLOCK).swapaxes(2, 3)
+    return blocks.reshape(*blocks.shape[:3], -1)
 
 
 def _curvature(values: Any, axis: int, spacing: int) -> Any:

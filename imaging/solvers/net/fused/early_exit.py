@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
@@ -12,9 +13,23 @@ from subframes.imaging.solvers.net.fused.convolution import Pointwise, Winograd
 from subframes.imaging.solvers.net.fused.graph import Graph
 from subframes.imaging.solvers.net.fused.workspace import Workspace
 from subframes.imaging.solvers.net.settings import LEAST_EXIT_DAMPING, NetworkSettings
-from subframes.imaging.solvers.net.stillness import code_patterns, motion_evidence, temporal_basis
+from subframes.imaging.solvers.net.stillness import (
+    code_patterns,
+    from_blocks,
+    motion_evidence,
+    noise_evidence,
+    temporal_basis,
+)
 
 Layer = Pointwise | Winograd
+
+
+def _layers(parameters: list[tuple[np.ndarray, np.ndarray]]) -> list[Layer]:
+    """All but the last are rectified."""
+    return [
+        (Winograd if weight.shape[-1] == 3 else Pointwise.of)(weight, bias, index < len(parameters))
+        for index, (weight, bias) in enumerate(parameters, 1)
+    ]
 
 
 class EarlyExit:
@@ -24,16 +39,11 @@ class EarlyExit:
             1 + settings.bayer,
             temporal_basis(settings.subframes),
         )
-        still, score = (
+        still, score, denoiser = (
             [graph.layer(f"fused.early_exit.{head}.{n}") for n in range(count)]
-            for head, count in (("still", 2), ("score", 3))
+            for head, count in (("still", 2), ("score", 3), ("denoiser", 4 * settings.still_denoiser))
         )
-        self._still = [Pointwise.of(*still[0], True), Pointwise.of(*still[1])]
-        self._score: list[Layer] = [
-            Pointwise.of(*score[0], True),
-            Winograd(*score[1], True),
-            Pointwise.of(*score[2]),
-        ]
+        self._still, self._score, self._denoiser = map(_layers, (still, score, denoiser))
 
     def still_image(
         self, features: np.ndarray, pixels: np.ndarray, mask: np.ndarray, frames: np.ndarray, space: Workspace
@@ -48,6 +58,14 @@ class EarlyExit:
         )
         return out
 
+    def denoised(self, still: np.ndarray, mask: np.ndarray, space: Workspace) -> np.ndarray:
+        """The still image with less noise. The mask is `(T, H, W)`."""
+        if not self._denoiser:
+            return still
+        evidence, unit = noise_evidence(still[None, None], mask.sum(axis=0)[None, None], self._spacing)
+        change = self._through(self._denoiser, np.concatenate(evidence, axis=-1)[0], space)
+        return still + from_blocks(unit * change)[0, 0]
+
     def patterns(self, mask: np.ndarray) -> np.ndarray:
         """What `moving_cells` needs to know of a mask `(T, H, W)`."""
         return code_patterns(mask[None], self._basis, self._spacing)
@@ -59,6 +77,6 @@ class EarlyExit:
         return ~(scores[..., 0] < 0)
 
     def _through(self, layers: Sequence[Layer], values: np.ndarray, space: Workspace) -> np.ndarray:
-        for name, layer in zip(("hidden", "upper 1", "hidden"), layers, strict=False):
+        for name, layer in zip(cycle(("hidden", "upper 1")), layers, strict=False):
             values = layer(self._threads, values, space(name, *values.shape[:2], layer.outputs))
         return values

@@ -203,7 +203,7 @@ class FusedRunner:
         boxes = covering_boxes(dilated(moving, reach), EXIT_CELL, self.window_multiple)
         if sum(area(box) + _WINDOW_COST for box in boxes) > _MOST_SHARE * still.size:
             return None
-        out[...] = still
+        out[...] = self._early_exit.denoised(still, image.planar_mask, image.space)
         return boxes
 
 
