@@ -128,6 +128,15 @@ def test_a_grown_network_keeps_its_weights_and_copies_its_last_aligned_stage():
     assert rounding_limits(network).keys() == rounding_limits(trained).keys()
 
 
+@torch.no_grad()
+def test_a_wider_motion_estimate_starts_as_the_narrow_one():
+    trained = load_checkpoint(checkpoint_path("fast")).network
+    wider = grown(trained, trained.settings.model_copy(update={"motion_width": 48}))
+    frames, mask = torch.tensor(scene_frames(8, (32, 32))[None] / 255).float(), torch.rand(1, 8, 32, 32)
+    before, after = (network.refine(frames, mask).frames for network in (trained, wider))
+    assert torch.allclose(before, after, atol=1e-4) and not torch.allclose(before, frames, atol=1e-2)
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -206,7 +215,10 @@ def test_a_baked_mask_serves_itself_and_refuses_any_other(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(
     "changes",
-    [{"subframes": 4, "history": 0, "bayer": True}, {"stages": 5, "history": 3, "aligned_steps": 3}],
+    [
+        {"subframes": 4, "history": 0, "bayer": True, "aligned_smoothing": True},
+        {"stages": 5, "history": 3, "aligned_steps": 3, "mirrored": True},
+    ],
 )
 def test_other_shapes_take_the_fused_path_and_agree_with_pytorch(tmp_path, changes):
     network, path = small_network(**changes), tmp_path / "a.onnx"

@@ -43,13 +43,14 @@ def test_the_fused_path_gives_what_the_whole_graph_does(network, precision, leas
     assert psnr(fused(measurement, ceiling)[0], whole(measurement, ceiling)[0], 1).min() > least
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_a_fixed_cameras_ground_stops_early_at_no_loss(precision):
+@pytest.mark.parametrize(("precision", "noise"), [("fp32", 0), ("int8", 0), ("fp32", 0.005)])
+def test_a_fixed_cameras_ground_stops_early_at_no_loss(precision, noise):
     moving, masks = scene_frames(8, (256, 256)) / np.float32(255), np.float32(make_mask((8, 256, 256)))[None]
     moving = gaussian_filter(moving, (0, 1, 1))  # As through a lens. Sharper edges could be taken for motion.
     truth, ceiling = np.repeat(moving[:1], 8, axis=0), np.float32([1e4])
     truth[:, 90:170, 60:140] = [np.roll(frame, 2 * t, 1)[90:170, 60:140] for t, frame in enumerate(moving)]
     measurement = (masks * truth).sum(1, np.float32)
+    measurement += noise * np.random.default_rng(0).standard_normal(measurement.shape)
     fused, whole = both_runners("fast", precision, masks, ceiling)
     stopped, solved = (psnr(run(measurement, ceiling)[0], truth, 1).mean() for run in (fused, whole))
     assert 0.1 < fused.solved_share < 0.4 and stopped > solved - 0.1
