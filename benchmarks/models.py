@@ -62,17 +62,18 @@ def report_cameras(report: Report, options: argparse.Namespace) -> None:
 def report_sparse(report: Report, options: argparse.Namespace) -> None:
     """The measurements behind `auto`'s choice."""
     size = (128, 128)
-    for subframes in (8, 16):
+    for subframes in (4, 8, 16):
         turns = np.tile(np.arange(subframes).reshape(-1, 4), (size[0] * 4 // subframes, size[1] // 4))
         masks = {"one-hot": turns == np.arange(subframes)[:, None, None]}
-        masks |= {f"{x:.0%} open": make_mask((subframes, *size), open_fraction=x) for x in (0.1, 0.2, 0.3)}
+        masks |= {f"{x:.0%} open": make_mask((subframes, *size), open_fraction=x) for x in (0.03, 0.1, 0.2)}
         for name, mask in masks.items():
             case = Case(
                 Camera(mask), [clip[:subframes] for clip in clips_of(options.data / "train", True, size)]
             )
             net, bayes, gap_tv = (case.score(method=method) for method in ("net", "bayes", "gap-tv"))
             scores = f"net {net:.2f}, bayes {bayes:.2f}, gap-tv {gap_tv:.2f}"
-            report.at_least(f"{name}, T = {subframes} ({scores})", net - gap_tv, 2, "dB above")
+            target = 2 if subframes > 4 and name != "3% open" else None
+            report.at_least(f"{name}, T = {subframes} ({scores})", net - gap_tv, target, "dB above")
 
 
 def graph_rate(folder: Path, camera: Camera, measurements: np.ndarray, **settings: object) -> float:

@@ -1,4 +1,7 @@
-"""Makes a checkpoint one of the shipped networks: python -m subframes.export.shipping NAME CHECKPOINT"""
+"""Makes a checkpoint one of the shipped networks: python -m subframes.export.shipping NAME CHECKPOINT [START]
+
+With the checkpoint that its run started from, the mean of their weights is shipped. That often beats both.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +25,12 @@ _LEAST_SHARED_VALUES = 1024
 _LARGEST_SELF_CONTAINED = 2_500_000  # Bytes. A small int8 artifact can be copied elsewhere by itself.
 
 
-def ship(name: str, source: Path) -> None:
+def ship(name: str, source: Path, start: Path | None = None) -> None:
     trained, stored = load_checkpoint(source), checkpoint_path(name)
+    if start:
+        earlier = load_checkpoint(start).network.parameters()
+        for weight, other in zip(trained.network.parameters(), earlier, strict=True):
+            weight.data.lerp_(other.data, 0.5)
     save_checkpoint(stored, Checkpoint(trained.network), small=True)
     if trained.mask:
         save_arrays(LEARNED_MASK_PATH, {"mask": trained.mask.binary()})
@@ -76,4 +83,4 @@ def _share_weights(model: onnx.ModelProto, checkpoint: Path) -> None:
 
 
 if __name__ == "__main__":
-    ship(sys.argv[1], Path(sys.argv[2]))
+    ship(sys.argv[1], *map(Path, sys.argv[2:]))

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from subframes.imaging.camera.bayer import BayerOrder
-from subframes.imaging.models import MODELS
+from subframes.imaging.models import MODELS, network_for
 from subframes.imaging.solvers.base import DeviceFrames, Estimate, Solver, Tile
 from subframes.imaging.solvers.net.artifact import WrongModelError
 from subframes.imaging.solvers.net.providers import ProviderError
@@ -18,7 +18,7 @@ from subframes.logs import log
 
 # Counted in measurements, so that a file gives the same result on a fast machine and a slow one.
 _FIRST_RETRY, _LONGEST_RETRY = 8, 8192
-_FEW_OPENINGS = 2.8  # At T = 16 the two are about level there. `fast` itself is level down to 1.
+_FEW_OPENINGS = 2.8  # At T = 16 the two are about level there.
 
 Result = TypeVar("Result")
 
@@ -36,18 +36,20 @@ def _why_bayes_is_better(mask: np.ndarray, settings: SolverSettings) -> str | No
         return None
     if mask.shape[1] == 2:
         return "the better choice for two buckets"
-    openings = _openings(mask)
-    return (
-        "the better choice for a sparse mask" if openings < min(_FEW_OPENINGS, 0.4 * mask.shape[2]) else None
-    )
+    rows = mask[..., :: max(1, mask.shape[-2] // 128) | 1, :]
+    openings, subframes = _openings(rows), mask.shape[2]
+    is_sparse = openings < min(_FEW_OPENINGS, 1 + (subframes - 1) / 4)
+    if is_sparse and network_for(settings.model, mask, settings.planes == "joint") == "fast":
+        # This one has learned sparse masks, and is ahead as long as most pixels open at all.
+        is_sparse = np.median(sums := rows.sum(axis=2)) < sums.mean() / 2
+    return "the better choice for a sparse mask" if is_sparse else None
 
 
-def _openings(mask: np.ndarray) -> float:
+def _openings(rows: np.ndarray) -> float:
     """Over how many subframes a pixel spreads its light: `sum (sum_t m)^2 / sum m^2`.
 
     It is 1 for a one-hot mask, and `1 + (T - 1) p` for a random one. Dark pixels and the scale do not count.
     """
-    rows = mask[..., :: max(1, mask.shape[-2] // 128) | 1, :]
     return float(np.square(rows.sum(axis=2)).sum() / max(np.square(rows).sum(), 1e-30))
 
 

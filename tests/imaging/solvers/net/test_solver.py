@@ -164,10 +164,12 @@ def test_auto_takes_bayes_where_that_is_better():
 
 def test_auto_takes_bayes_for_sparse_masks_but_not_for_dim_or_partly_dark_ones():
     one_hot = np.tile(np.arange(16).reshape(4, 4), (8, 8)) == np.arange(16)[:, None, None]
-    for mask in (one_hot, 0.5 * one_hot, make_mask((8, 32, 32), open_fraction=0.1)):
+    short = one_hot[:8] | one_hot[8:]
+    for mask in (one_hot, 0.5 * one_hot, *(make_mask((n, 32, 32), open_fraction=0.04) for n in (2, 8))):
         assert Reconstructor(Camera(mask)).description.endswith("the better choice for a sparse mask")
+    assert Reconstructor(Camera(short), model="best").description.startswith("bayes")
     usual = make_mask((8, 32, 32))
-    for mask in (0.2 * usual, usual * (np.arange(32) < 10), usual[:4]):
+    for mask in (0.2 * usual, usual * (np.arange(32) < 10), usual[:4], short):
         assert Reconstructor(Camera(mask)).description.startswith("net")
 
 
