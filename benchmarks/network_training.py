@@ -26,7 +26,7 @@ ANY = "--other-lengths 0.6 --shortest 5 --longest 38"
 # The network, its minutes, what it starts from, and its options. They come in the order of their worth.
 PLAN = [
     ("fast", 8, "fast", f"--batch 64 --learning-rate 1e-3 {SHORT} {REAL_CAMERAS}"),
-    ("best", 8, "best", f"--batch 24 --learning-rate 8e-4 --aligned-stages 4 {SHORT} {REAL_CAMERAS}"),
+    ("best", 8, "best", f"--batch 24 --learning-rate 8e-4 {SHORT} {REAL_CAMERAS}"),
     ("fast-long", 3, "fast-long", f"--batch 32 --early-exit {LONG} {REAL_CAMERAS}"),
     ("fast-colour", 2, "fast-colour", f"--batch 64 {ANY} {REAL_CAMERAS}"),
     ("fast-two-bucket", 2, "fast-long", f"--batch 32 --buckets 2 {LONG} --shortest 6 --variety 0.3"),
