@@ -92,7 +92,7 @@ def test_training_improves_and_an_interrupted_run_ends_as_an_unbroken_one(train,
             "aligned_stages": 1,
             "trains": part,
             "motion_width": 16,
-            "steps": 12,
+            "steps": 30,
         }
         monkeypatch.setattr(loaders, "_BATCHES_PER_SET", 3)
     step, handler = trainer.Trainer.step, signal.getsignal(signal.SIGINT)

@@ -38,7 +38,12 @@ def tracked(scene, rig, patterns=8, **keys):
 
 
 poses = st.builds(
-    Pose, st.tuples(st.floats(-6, 6), st.floats(-6, 6)), st.floats(-1, 1), st.floats(0.99, 1.01), st.just(1.0)
+    Pose,
+    st.tuples(st.floats(-6, 6), st.floats(-6, 6)),
+    st.floats(-1, 1),
+    st.floats(0.99, 1.01),
+    st.just(1.0),
+    st.just(0.0),
 )
 
 
@@ -83,7 +88,7 @@ def test_dealiasing_is_used_as_far_as_the_measurement_bears_it_out(rig, is_used)
 
 @given(poses, st.integers(0, 5), st.none() | st.tuples(st.floats(0, 999)), st.sampled_from(["fits", "wrong"]))
 def test_a_state_comes_back_from_json(pose, position, black, verdict):
-    state = CameraState(pose, position, black, None, verdict, "why")
+    state = CameraState(pose._replace(dealiasing=position / 5), position, black, None, verdict, "why")
     assert CameraState.from_notes(json.loads(json.dumps(state.as_notes()))) == state
 
 

@@ -173,7 +173,7 @@ def test_an_engine_survives_a_restart_and_is_rebuilt_after_a_power_cut(fake, tmp
 
 def test_each_size_has_its_own_engine_and_all_share_the_timings(fake):
     start("tensorrt")
-    start("tensorrt", MASKS[..., :16])
+    start("tensorrt", np.tile(MASKS, 2))
     assert fake.builds == ["from nothing", "with timings"]
 
 
