@@ -21,9 +21,9 @@ _UNTELLING = 2
 class Limits(NamedTuple):
     """`benchmarks/fit_phase.py` fits them."""
 
-    allowance: float = 0.0
+    allowance: float = 0.3
     """Each pair's evidence against the present direction counts only beyond this."""
-    suspicion: float = 1.3
+    suspicion: float = 0.7
     """The doubt from which the solver is asked."""
     weight: float = 2.0
     """Of the solver's evidence."""
