@@ -38,7 +38,9 @@ def report_scores(report: Report, options: argparse.Namespace) -> None:
     report.at_least("fast, through the learned mask", learned, None, "dB")
     add_int8_loss(learned - score_through(mask, options.data, precision="int8"))
     control = score_through(make_mask((8, *SIZE)), options.data, model=options.control)
-    report.at_least(f"  above {Path(options.control).name} through a random one", learned - control, 1, "dB")
+    report.at_least(
+        f"  above {Path(options.control).name} through a random one", learned - control, 1.3, "dB"
+    )
 
 
 def report_cameras(report: Report, options: argparse.Namespace) -> None:
