@@ -19,7 +19,7 @@ from subframes.export.network.alignment import (
 from subframes.export.network.boundaries import named
 from subframes.export.network.layers import Conv
 from subframes.export.network.motion import Motion, MotionEstimator
-from subframes.export.network.smoothing import GATES, smoothing_change
+from subframes.export.network.smoothing import GATES, blur_kernels, smoothing_change
 from subframes.imaging.solvers.net.settings import MOTION_LEAD, NetworkSettings
 
 _LEAD_SCALE = 8  # The optimiser sees numbers near 1.
@@ -38,6 +38,7 @@ class AlignedStages(nn.Module):
     """
 
     kernels: Tensor
+    blurs: Tensor
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -57,6 +58,7 @@ class AlignedStages(nn.Module):
         self.links = nn.Parameter(torch.zeros(len(stages), settings.aligned_steps))
         self.leads = nn.Parameter(torch.full_like(self.links, 1.25))
         self.register_buffer("kernels", statistics_kernels(subframes), persistent=False)
+        self.register_buffer("blurs", blur_kernels(), persistent=False)
 
     def fused_constants(self) -> dict[str, Tensor]:
         """What the fused CPU path needs beside the graph."""
@@ -96,7 +98,8 @@ class AlignedStages(nn.Module):
             for link, lead in zip(self.links[index], _LEAD_SCALE * self.leads[index], strict=True):
                 ahead = frames if correction is None else frames + lead * correction
                 change = alignment.warp(alignment.filter(frames, ahead, weights), back=True)
-                change = change if gates is None else change + smoothing_change(frames, ahead, gates)
+                if gates is not None:
+                    change = change + smoothing_change(frames, ahead, gates, self.blurs)
                 change = change if step is None else change + link * step
                 seen_change = [(mask * change).sum(1, keepdim=True) for mask in masks]
                 if step is None:

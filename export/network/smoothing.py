@@ -21,17 +21,21 @@ GATES = 4
 _FINE, _WIDE = (0, 0, 1, 2, 1, 0, 0), (1, 2, 3, 4, 3, 2, 1)
 
 
-def smoothing_change(frames: Tensor, ahead: Tensor, gates: Tensor) -> Tensor:
+def blur_kernels() -> Tensor:
+    """`(2, 1, 7, 7)`: the fine blur and the wide one."""
+    return torch.stack([(x := torch.tensor(row) / sum(row)).outer(x) for row in (_FINE, _WIDE)])[:, None]
+
+
+def smoothing_change(frames: Tensor, ahead: Tensor, gates: Tensor, kernels: Tensor) -> Tensor:
     """`g0 (F x - x) + g1 (W x - x) + g2 F (ahead - x) + g3 W (ahead - x)`, with gates `(N, 4, H/4, W/4)`.
 
-    F is a fine blur and W a wide one. The last two terms spread the correction to the pixels around.
+    F and W are the `blur_kernels`. The last two terms spread the correction to the pixels around.
     """
     if has_kernels(frames):
         return _Smooth.apply(frames, ahead, gates)
-    taps = torch.stack([(x := frames.new_tensor(row) / sum(row)).outer(x) for row in (_FINE, _WIDE)])
     size, gates = frames.shape[2:], enlarged(gates, BLOCK)[:, None]
     sources = torch.stack([frames, ahead - frames], 2).reshape(-1, 1, *size)
-    blurs = functional.conv2d(functional.pad(sources, (3, 3, 3, 3), "replicate"), taps[:, None])
+    blurs = functional.conv2d(functional.pad(sources, (3, 3, 3, 3), "replicate"), kernels)
     blurs = blurs.reshape(-1, int(frames.shape[1]), GATES, *size)
     return (gates * blurs).sum(2) - gates[:, :, :2].sum(2) * frames
 

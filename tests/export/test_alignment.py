@@ -9,7 +9,7 @@ from subframes.export.network.aligned_stages import alignment_loss
 from subframes.export.network.alignment import Alignment, motion_statistics, statistics_kernels
 from subframes.export.network.layers import Conv
 from subframes.export.network.motion import MotionEstimator
-from subframes.export.network.smoothing import smoothing_change
+from subframes.export.network.smoothing import blur_kernels, smoothing_change
 from subframes.imaging.solvers.net.settings import PRESETS
 
 blocks, few = st.integers(1, 5), settings(max_examples=10, deadline=None)
@@ -21,6 +21,10 @@ def warp(frames, flow):
 
 def filter_along_motion(frames, ahead, flow, weights):
     return Alignment(flow).filter(frames, ahead, weights)
+
+
+def smooth(frames, ahead, gates):
+    return smoothing_change(frames, ahead, gates, blur_kernels().to(frames.dtype))
 
 
 def assert_same_values_and_gradients(function, *inputs):
@@ -57,8 +61,8 @@ def test_smoothing_within_frames(subframes, rows, columns):
     torch.manual_seed(rows)
     frames, ahead = torch.rand(2, 2, subframes, 4 * rows, 4 * columns)
     gates, even = torch.rand(2, 4, rows, columns), torch.full_like(frames, 0.7)
-    assert_same_values_and_gradients(smoothing_change, frames, ahead, gates)
-    assert smoothing_change(even, even, gates).abs().max() < 1e-6
+    assert_same_values_and_gradients(smooth, frames, ahead, gates)
+    assert smooth(even, even, gates).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("shift", [float("nan"), float("inf"), -1e30])
