@@ -11,8 +11,8 @@ from torch import Tensor
 
 from subframes.export.network.layout import channels_first, channels_last
 from subframes.imaging.jit import Threads, kernel, subroutine
-from subframes.imaging.solvers.net.fused.convolution import FILTER_TRANSFORM, Winograd, read_tile
-from subframes.imaging.solvers.net.fused.vectors import load8, splat8, store
+from subframes.imaging.solvers.net.fused.convolution import FILTER_TRANSFORM, Winograd, copy_square, read_tile
+from subframes.imaging.solvers.net.fused.vectors import load8, store
 
 _TILES = 64  # Transformed together.
 
@@ -80,12 +80,7 @@ def _transform_tiles(
         index, tile = divmod(first + n, down * across)
         top, left, gradient = 4 * (tile // across), 4 * (tile % across), gradients[index]
         read_tile(images[index], top - 1, left - 1, sources, n * inputs, work)
-        for row in range(4):
-            for column in range(4):
-                is_inside = top + row < height and left + column < width
-                at, to = ((top + row) * width + left + column) * outputs, patch + (4 * row + column) * outputs
-                for c in range(0, outputs, 8):
-                    store(work, to + c, load8(gradient, at + c) if is_inside else splat8(0))
+        copy_square(gradient, top, left, 4, work, patch)
         for c in range(0, 4 * outputs, 8):
             _transform_gradient(work, patch + c, 4 * outputs, work, c, 4 * outputs)
         for row in range(6):

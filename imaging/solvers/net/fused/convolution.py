@@ -204,6 +204,21 @@ def _transform_output(source: np.ndarray, at: int, step: int, out: np.ndarray, t
 
 
 @subroutine
+def copy_square(source: np.ndarray, top: int, left: int, side: int, out: np.ndarray, to: int) -> None:
+    """Copies the pixels from `(top, left)` to a flat offset, with zeros beyond the image."""
+    height, width, channels = source.shape
+    for row in range(side):
+        for column in range(side):
+            is_inside = 0 <= top + row < height and 0 <= left + column < width
+            at, place = (
+                ((top + row) * width + left + column) * channels,
+                to + (side * row + column) * channels,
+            )
+            for c in range(0, channels, 8):
+                store(out, place + c, load8(source, at + c) if is_inside else splat8(0))
+
+
+@subroutine
 def read_tile(source: np.ndarray, top: int, left: int, out: np.ndarray, to: int, work: np.ndarray) -> None:
     """Transforms the 6x6 pixels from `(top, left)` into a column of `out`. `work` holds 72 C values."""
     height, width, channels = source.shape
@@ -214,15 +229,7 @@ def read_tile(source: np.ndarray, top: int, left: int, out: np.ndarray, to: int,
             for c in range(0, channels, 8):
                 _transform_input(source, at + c, width * channels, work, column * channels + c, 6 * channels)
     else:
-        for row in range(6):
-            for column in range(6):
-                is_inside = 0 <= top + row < height and 0 <= left + column < width
-                at, place = (
-                    ((top + row) * width + left + column) * channels,
-                    patch + (6 * row + column) * channels,
-                )
-                for c in range(0, channels, 8):
-                    store(work, place + c, load8(source, at + c) if is_inside else splat8(0))
+        copy_square(source, top, left, 6, work, patch)
         for c in range(0, 6 * channels, 8):
             _transform_input(work, patch + c, 6 * channels, work, c, 6 * channels)
     for row in range(6):
